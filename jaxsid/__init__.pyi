@@ -1,0 +1,9 @@
+from .data.derivatives import Derivatives as Derivatives
+from .data.trajectory import Trajectory as Trajectory
+from .models.base import AbstractModel as AbstractModel
+from .numerics.errors import DataError as DataError
+from .numerics.errors import DivergenceError as DivergenceError
+from .numerics.status import Result as Result
+from .solvers.base import AbstractRegression as AbstractRegression
+from .solvers.base import AbstractSolver as AbstractSolver
+from .solvers.base import Solution as Solution

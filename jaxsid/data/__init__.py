@@ -1,0 +1,1 @@
+"""Measurements as pytrees, and their smoothing."""

@@ -1,0 +1,1 @@
+"""Ranks, neighbours, entropies and their significance."""

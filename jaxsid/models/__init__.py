@@ -1,0 +1,1 @@
+"""Formulas, dictionaries and the structures of a vector field."""

@@ -1,0 +1,1 @@
+"""Status codes, linear algebra and the Kalman filter."""

@@ -1,0 +1,1 @@
+"""The search for a model: candidate terms, selection, validation and invariants."""

@@ -1,0 +1,1 @@
+"""`fit`, and one file for each solver."""

@@ -1,0 +1,1 @@
+"""From files to reports: `identify`, storage, plots and the command line."""
