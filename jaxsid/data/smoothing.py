@@ -1,0 +1,86 @@
+"""A smooth curve through noisy samples, with no model of the dynamics."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from ..numerics import kalman
+from ..numerics.variances import least_variance, rebalance
+from .mesh import centre_and_scale, to_mesh
+from .trajectory import Trajectory
+
+_ITERATIONS = 20
+# The state is (x, x', x''), and x''' is white noise. Over a step h, entry (i, j) of the
+# transition and of the process covariance is a power of h times a constant.
+_ORDERS = np.arange(3)
+_FACTORIALS = np.array([1, 1, 2])
+_TRANSITION_POWERS = np.maximum(_ORDERS - _ORDERS[:, None], 0)
+_TRANSITION = np.triu(1 / _FACTORIALS[_TRANSITION_POWERS])
+_PROCESS_POWERS = 5 - _ORDERS - _ORDERS[:, None]
+_PROCESS = 1 / (_PROCESS_POWERS * np.outer(_FACTORIALS[::-1], _FACTORIALS[::-1]))
+
+
+class Smoothed(NamedTuple):
+    """The curve and its slope at the samples, and the standard deviation of the noise."""
+
+    xs: Float[Array, "samples dim"]
+    dxs: Float[Array, "samples dim"]
+    noise: Float[Array, " dim"]
+
+
+@jax.jit
+def smooth(trajectory: Trajectory) -> Smoothed:
+    """A quintic smoothing spline through each state, as stiff as its marginal likelihood asks."""
+    mesh = to_mesh(trajectory)
+    centre, scale = centre_and_scale(mesh)
+    unit = mesh.steps.sum() / (mesh.steps > 0).sum()
+    ys = jnp.where(mesh.observed, (mesh.ys - centre) / scale, 0)
+    curves, noise = jax.vmap(_spline, (None, None, 1, 1), (1, 0))(
+        mesh.steps / unit, mesh.fresh, ys, mesh.observed
+    )
+    return Smoothed(centre + scale * curves[..., 0], scale * curves[..., 1] / unit, scale * noise)
+
+
+def _spline(
+    steps: Float[Array, " samples"],
+    fresh: Bool[Array, " samples"],
+    ys: Float[Array, " samples"],
+    observed: Bool[Array, " samples"],
+) -> tuple[Float[Array, "samples 3"], Float[Array, ""]]:
+    """The spline with its two derivatives, and the noise, for values and steps near 1."""
+    h, restart, dtype = steps[:, None, None], fresh[:, None, None], ys.dtype
+    transition = jnp.where(restart, 0, _TRANSITION.astype(dtype) * h**_TRANSITION_POWERS)
+    roughness = _PROCESS.astype(dtype) * h**_PROCESS_POWERS
+    prior = restart * jnp.diag(jnp.array([10, 1, 1], dtype))
+    measured, seen = ys[:, None] * (_ORDERS == 0), observed[:, None] & (_ORDERS == 0)
+    zeros, floor = jnp.zeros((3, 3), dtype), least_variance(jnp.ones((), dtype))
+
+    def iterate(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        levels, pace, _curve = carry
+        noise = jnp.full_like(measured, levels[0])
+        _, gains = kalman.covariance_pass(
+            zeros, transition, prior + levels[1] * roughness, noise, seen
+        )
+        _, predicted = kalman.mean_pass(zeros[:, :1], gains, 0 * measured[..., None], measured)
+        _, (curve, _, process, error) = kalman.smoothing_pass(
+            kalman.Adjoint(zeros[0], zeros), gains, predicted[..., 0], measured
+        )
+        bent = process.mean[:, :, None] * process.mean[:, None, :]
+        levels, pace = rebalance(
+            levels,
+            pace,
+            seen=jnp.stack([(error.mean[:, 0] ** 2).sum(), (roughness * bent).sum()]),
+            expected=jnp.stack(
+                [error.variance[:, 0, 0].sum(), (roughness * process.variance).sum()]
+            ),
+            limit=100.0,
+        )
+        return jnp.maximum(levels, jnp.stack([floor, floor**2])), pace, curve
+
+    start = (jnp.full(2, 1e-3, dtype), jnp.zeros(2, dtype), measured)
+    levels, _, curve = lax.fori_loop(0, _ITERATIONS, iterate, start)
+    return curve, jnp.sqrt(levels[0])

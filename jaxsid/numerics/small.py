@@ -1,0 +1,39 @@
+"""Linear algebra on stacks of tiny matrices, where a library call costs more than the work."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+# Up to this size an unrolled product fuses with its neighbours and beats a matrix kernel.
+_UNROLLED = 6
+
+
+def product(*factors: Float[Array, "*batch _ _"]) -> Float[Array, "*batch _ _"]:
+    """The matrix product of the factors, at full precision on any device."""
+    result, *rest = factors
+    for factor in rest:
+        if factor.shape[-2] > _UNROLLED:
+            result = jnp.matmul(result, factor, precision="highest")
+        else:
+            result = (result[..., :, :, None] * factor[..., None, :, :]).sum(-2)
+    return result
+
+
+def apply(
+    matrix: Float[Array, "*batch rows columns"], vector: Float[Array, "*batch columns"]
+) -> Float[Array, "*batch rows"]:
+    """The matrix times the vector."""
+    return (matrix * vector[..., None, :]).sum(-1)
+
+
+def invert(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim dim"]:
+    """Gauss-Jordan without pivoting, for matrices near the identity or triangular."""
+    dim = matrix.shape[-1]
+    if dim > _UNROLLED:
+        return jnp.linalg.inv(matrix)
+    table = jnp.concatenate(
+        [matrix, jnp.broadcast_to(jnp.eye(dim, dtype=matrix.dtype), matrix.shape)], -1
+    )
+    for i in range(dim):
+        row = table[..., i : i + 1, :] / table[..., i : i + 1, i : i + 1]
+        table = jnp.where((jnp.arange(dim) == i)[:, None], row, table - table[..., i : i + 1] * row)
+    return table[..., dim:]

@@ -1,0 +1,135 @@
+"""Local search for the columns that minimise misfit plus price.
+
+The search keeps one vector for each column. For a column outside the subset it is the part that
+the subset does not explain; for one inside, it is the dual vector, whose product with the target
+is the coefficient. Adding or dropping a column is then one rank-one update (a sweep, without the
+squared condition number of a Gram matrix), and every add, drop and swap is priced at once.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Subset(NamedTuple):
+    """The kept columns, their least-squares coefficients, and misfit plus price."""
+
+    keep: Bool[Array, " columns"]
+    coefficients: Float[Array, " columns"]
+    cost: Float[Array, ""]
+
+
+class _Table(NamedTuple):
+    # The target is the last column, and is never inside.
+    vectors: Float[Array, "columns+1 rows"]
+    # For a pair with one column inside: its coefficient in the regression of the other.
+    slopes: Float[Array, "columns+1 columns+1"]
+    inside: Bool[Array, " columns+1"]
+
+
+def _toggle(table: _Table, column: Int[Array, ""]) -> _Table:
+    """Add the column if it is outside, and drop it if it is inside."""
+    vectors, slopes, inside = table
+    vector, here = vectors[column], jnp.arange(len(inside)) == column
+    overlap = jnp.matmul(vectors, vector, precision="highest")
+    inverse, sign = 1 / overlap[column], jnp.where(inside[column], -1, 1)
+    alike = inside == inside[column]
+    row = jnp.where(alike, overlap, slopes[column])
+    removed = jnp.where(alike, row, sign * row) * inverse
+    own = sign * overlap * inverse
+    slopes = slopes - row[:, None] * (row * inverse)
+    return _Table(
+        jnp.where(here[:, None], vector * inverse, vectors - removed[:, None] * vector),
+        jnp.where(here[:, None], own, jnp.where(here, own[:, None], slopes)),
+        inside ^ here,
+    )
+
+
+@jax.jit
+def best_subset(
+    triangle: Float[Array, "rows columns+1"],
+    price: Float[Array, " columns"],
+    sign: Float[Array, " columns"],
+    start: Bool[Array, " columns"],
+) -> Subset:
+    """Descend from `start` by drops, adds and swaps, on the triangle of [design | target].
+
+    A price of +inf bars a column and one of −inf forces it in at no cost. Where `sign` is ±1, the
+    coefficient must have that sign. Of columns that repeat each other, the cheapest is taken.
+    """
+    size, eps = len(price), jnp.finfo(triangle.dtype).eps
+    lengths = jnp.linalg.norm(triangle, axis=0)
+    lengths = jnp.where(lengths > 0, lengths, 1).at[-1].set(1)
+    # Below this, what is left of a unit column is round-off.
+    dependent = eps**1.4
+    forced, price = price == -jnp.inf, jnp.maximum(price, 0)
+    sign = jnp.where(forced, 0, sign)
+
+    def choose(table: _Table, waiting: Array, barred: Array) -> tuple[Array, ...]:
+        """The next column to toggle, one to add after it, and whether it breaks its bound."""
+        vectors, inside = table.vectors[:-1], table.inside[:-1]
+        squares = (vectors**2).sum(1)
+        pull, value = (vectors * table.vectors[-1]).sum(1), table.slopes[-1, :-1]
+        addable = ~inside & ~barred & (squares > dependent)
+        droppable = inside & ~forced
+        waiting = waiting & addable
+        loss = jnp.where(droppable, value**2 / squares - price, jnp.inf)
+        gain = jnp.where(addable & (sign * pull >= 0), price - pull**2 / squares, jnp.inf)
+        wrong = droppable & (sign * value < 0)
+        least = -1e-3 - 1e3 * eps * (table.vectors[-1] ** 2).sum()
+
+        def move() -> tuple[Array, Array]:
+            slopes = table.slopes[:-1, :-1]
+            freed = slopes / squares[:, None]
+            new_pull, new_squares = pull + freed * value[:, None], squares + freed * slopes
+            swap = loss[:, None] + price - new_pull**2 / new_squares
+            usable = ~inside & ~barred & (new_squares > dependent) & (sign * new_pull >= 0)
+            swap = jnp.where(usable & droppable[:, None], swap, jnp.inf)
+            rows = swap.min(1)
+            out = rows.argmin()
+            swaps = rows[out] < gain.min()
+            first = jnp.where(swaps, out, gain.argmin())
+            better = jnp.minimum(rows[out], gain.min()) < least
+            return jnp.where(better, first, -1), jnp.where(swaps, swap[out].argmin(), -1)
+
+        urgent = jnp.select(
+            [waiting.any(), wrong.any(), loss.min() < 0],
+            [
+                jnp.where(waiting, jnp.where(forced, -1, price), jnp.inf).argmin(),
+                jnp.where(wrong, -loss - price, jnp.inf).argmin(),
+                loss.argmin(),
+            ],
+            -1,
+        )
+        first, second = lax.cond(urgent >= 0, lambda: (urgent, -jnp.ones_like(urgent)), move)
+        return first, second, wrong[first] & ~waiting.any()
+
+    def step(carry: tuple) -> tuple:
+        table, waiting, offences, count, _ = carry
+        # A column that keeps breaking its bound would make the search cycle.
+        first, second, offends = choose(table, waiting, (price == jnp.inf) | (offences > 2))
+        going, columns = first >= 0, jnp.arange(size)
+        table = lax.cond(going, _toggle, lambda table, _: table, table, first)
+        filling = waiting[first] & table.inside[first]
+        waiting = (waiting & filling & (columns != first)) | (columns == second)
+        return table, waiting, offences + (offends & (columns == first)), count + 1, going
+
+    empty = _Table(
+        (triangle / lengths).T,
+        jnp.zeros((size + 1, size + 1), triangle.dtype),
+        jnp.zeros(size + 1, bool),
+    )
+    table, *_ = lax.while_loop(
+        lambda carry: carry[-1] & (carry[-2] < 10 * size),
+        step,
+        (empty, start | forced, jnp.zeros(size, int), 0, jnp.array(True)),
+    )
+    keep = table.inside[:-1]
+    return Subset(
+        keep,
+        jnp.where(keep, table.slopes[-1, :-1] / lengths[:-1], 0),
+        (table.vectors[-1] ** 2).sum() + jnp.where(keep, price, 0).sum(),
+    )

@@ -1,0 +1,50 @@
+"""Selection by misfit plus a price for each term."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from ..models.base import Prior
+from ..numerics.subset import best_subset
+from .base import AbstractRegression, Regression
+
+
+def entry_price(rows: Int[Array, ""], candidates: Int[Array, ""]) -> Float[Array, ""]:
+    """What any term costs: BIC's log(rows), and more as false candidates get more numerous."""
+    xp = rows.__array_namespace__()
+    return xp.log(xp.maximum(rows, 2)) + xp.log(xp.maximum(candidates, 1))
+
+
+def bound_sign(prior: Prior) -> Float[Array, " parameters"]:
+    """±1 where the bounds fix a parameter's sign, and 0 elsewhere."""
+    return 1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0)
+
+
+class BestSubset(AbstractRegression):
+    """Minimise χ² + Σ price over subsets of the columns, by adding, dropping and swapping.
+
+    There is no threshold, and the answer does not depend on the scale of any column. A term costs
+    `penalty` × (log rows + log candidates + its price in the dictionary). Where the noise level
+    is not known, it is taken from the residual of the fit with every column.
+    """
+
+    penalty: float | Float[Array, ""] = 1.0
+
+    def select(self, problem: Regression) -> Bool[Array, " parameters"]:
+        triangle, prior, mask = problem.triangle, problem.prior, problem.mask
+        total = (triangle[:, -1] ** 2).sum()
+        variance = problem.variance
+        if variance is None:
+            variance = triangle[-1, -1] ** 2 / jnp.maximum(problem.rows - len(mask), 1)
+        # Exact data still carry round-off, which must buy no term.
+        eps = jnp.finfo(triangle.dtype).eps
+        variance = jnp.maximum(variance, 1e3 * eps**2 * total) + jnp.finfo(triangle.dtype).tiny
+        triangle = triangle.at[:, -1].multiply(lax.rsqrt(variance))
+        price = self.penalty * (entry_price(problem.rows, mask.sum()) + prior.price)
+        price = jnp.where(mask, jnp.where(prior.forced, -jnp.inf, price), jnp.inf)
+        price, sign = price.astype(triangle.dtype), bound_sign(prior).astype(triangle.dtype)
+        found = lax.map(
+            lambda start: best_subset(triangle, price, sign, start),
+            jnp.stack([problem.guess != 0, mask, jnp.zeros_like(mask)]),
+        )
+        return found.keep[jnp.nanargmin(found.cost)]
