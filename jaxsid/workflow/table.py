@@ -13,7 +13,16 @@ from ..numerics.errors import DataError
 from ..search.experiment import Run
 from .table_cells import read_sheet
 from .table_layout import Block, frame_block, sheet_block
-from .table_roles import Values, counts_rows, find_time, group_rows, names_runs, tells_time
+from .table_roles import (
+    Rows,
+    Values,
+    counts_rows,
+    find_time,
+    group_rows,
+    names_runs,
+    repeats_time,
+    tells_time,
+)
 from .table_runs import gather_runs
 from .table_values import SECONDS, Column, decimal_marks
 
@@ -62,10 +71,10 @@ def read_table(
         raise DataError(f"unit must be one of {', '.join(SECONDS)}, not {unit!r}")
     choice = _Choice(names, time, run, tuple(inputs or ()), timed, decimal, dayfirst, unit)
     if not isinstance(source, str | os.PathLike):
-        return _interpret(frame_block(source), "", choice)
+        return _Reading(frame_block(source), "", choice).table()
     try:
         cells = read_sheet(Path(source).expanduser(), encoding, sheet)
-        return _interpret(sheet_block(cells, columns), cells.separator, choice)
+        return _Reading(sheet_block(cells, columns), cells.separator, choice).table()
     except DataError as error:
         raise DataError(f"{source}: {error}") from None
 
@@ -82,114 +91,132 @@ class _Choice:
     unit: str | None
 
 
-def _interpret(block: Block, separator: str, choice: _Choice) -> Table:
-    written = [column.name for column in block.columns]
-    columns = [replace(c, name=c.name or f"column {i + 1}") for i, c in enumerate(block.columns)]
-    kinds = [column.kind() for column in columns]
-    numeric = [i for i, kind in enumerate(kinds) if kind == "number"]
-    marks = choice.decimal or decimal_marks([columns[i] for i in numeric], separator)
-    numbers, faults = {}, {}
-    for i in numeric:
-        try:
-            numbers[i] = columns[i].numbers(marks)
-        except DataError as error:
-            faults[i] = error  # It matters only if the column is used.
-            numbers[i] = np.full(len(columns[i].cells), np.nan)
+class _Reading:
+    """A block's columns, and the part that each is found to play."""
 
-    def values(i: int) -> Values:
-        if i in faults:
-            raise faults[i]
-        return numbers[i] if i in numbers else columns[i].numbers(marks)
-
-    headed = any(written)
-    claimed = {*(choice.names or ()), *choice.inputs} if headed else set()
-    free = [i for i in range(len(columns)) if written[i] not in claimed]
-    run = next((i for i in free if names_runs(columns[i])), None)
-    run = run if choice.run is None else _find(columns, choice.run)
-    groups = [np.arange(len(columns[0].cells))] if run is None else group_rows(columns[run])
-    clocks = [i for kind in ("date", "clock") for i in free if kinds[i] == kind and i != run]
-    time = None if choice.time is None else _find(columns, choice.time)
-    if time is None and choice.timed:
-        order = np.concatenate(groups)
-        usable = [i for i in numeric if i != run and written[i] not in (choice.names or ())]
-        named = [i for i in usable if tells_time(written[i], numbers[i][order])]
-        if clocks and not any(
-            len(set(numbers[i])) >= len(set(columns[clocks[0]].cells)) for i in named
-        ):
-            time = clocks[0]
-        elif faults and not named:
-            raise next(iter(faults.values()))
-        else:
-            time = find_time({i: numbers[i][order] for i in usable}, written, headed)
-    if not headed:
-        others = [i for i in numeric if i not in (time, run)]
-        titles = {time: "t"} | {i: f"x{place}" for place, i in enumerate(others, 1)}
-        known = {*titles.values(), *(column.name for column in columns)}
-        if choice.names and len(choice.names) == len(others) and known.isdisjoint(choice.names):
-            titles |= dict(zip(others, choice.names, strict=True))
-        columns = [replace(c, name=titles.get(i, c.name)) for i, c in enumerate(columns)]
-
-    inputs = [_find(columns, name) for name in choice.inputs]
-    if choice.names is not None:
-        states = [_find(columns, name) for name in choice.names]
-    else:
-        states = [
-            i
-            for i in numeric
-            if i not in (time, run, *inputs)
-            and (i in faults or np.count_nonzero(~np.isnan(numbers[i])) > 1)
-            and not (headed and counts_rows(written[i], numbers[i]))
-            and not _repeats_time(
-                written[i], numbers[i], numbers.get(time) if time is not None else None
-            )
+    def __init__(self, block: Block, separator: str, choice: _Choice) -> None:
+        self.choice, self.notes = choice, list(block.notes)
+        self.written = [column.name for column in block.columns]
+        self.headed = any(self.written)
+        self.columns = [
+            replace(column, name=column.name or f"column {i + 1}")
+            for i, column in enumerate(block.columns)
         ]
-    _check_roles(columns, states, [i for i in (time, run) if i is not None], inputs)
+        self.kinds = [column.kind() for column in self.columns]
+        numeric = {i: self.columns[i] for i, kind in enumerate(self.kinds) if kind == "number"}
+        self.marks = choice.decimal or decimal_marks(list(numeric.values()), separator)
+        self.size = len(self.columns[0].cells) if self.columns else 0
+        # A fault in a column matters only if the column is used.
+        self.numbers, self.faults = {}, {}
+        for i, column in numeric.items():
+            try:
+                self.numbers[i] = column.numbers(self.marks)
+            except DataError as error:
+                self.numbers[i], self.faults[i] = np.full(self.size, np.nan), error
+        self.free = [i for i, name in enumerate(self.written) if name not in (choice.names or ())]
 
-    ts, unit, used = None, None, {time, run, *states, *inputs}
-    if time is not None and choice.timed:
-        compact = "date" in written[time].lower() and all(
-            re.fullmatch(r"\d{8}(\.0)?", str(cell)) for cell in columns[time].cells
+    def table(self) -> Table:
+        """Give every column its part, and gather the runs."""
+        choice, columns = self.choice, self.columns
+        labels = (i for i in self.free if self.written[i] not in choice.inputs)
+        run = next((i for i in labels if names_runs(columns[i])), None)
+        run = run if choice.run is None else _find(columns, choice.run)
+        groups = [np.arange(self.size)] if run is None else group_rows(columns[run])
+        time = None if choice.time is None else _find(columns, choice.time)
+        if time is None and choice.timed:
+            time = self._time_column(run, np.concatenate(groups))
+        if not self.headed:
+            self._name_columns(time, run)
+        inputs = [_find(columns, name) for name in choice.inputs]
+        states = [_find(columns, name) for name in choice.names or ()] or [
+            i for i in self.numbers if i not in (time, run, *inputs) and self._is_state(i, time)
+        ]
+        _check_roles(columns, states, [i for i in (time, run) if i is not None], inputs)
+        clock, unit, parts = None, None, []
+        used = {time, run, *states, *inputs}
+        if time is not None and choice.timed:
+            ts, unit, sources = self._times(time)
+            clock, used = (columns[time], ts), used | set(sources)
+            counted = f", in {unit} from the earliest" if unit else ""
+            parts.append(f"time from {self._listed(sources)}{counted}")
+        runs, notes = gather_runs(
+            groups,
+            clock,
+            [(columns[i], self._values(i)) for i in states],
+            [(columns[i], self._values(i)) for i in inputs],
+            [column for i, column in enumerate(columns) if i not in (time, run)],
         )
-        if kinds[time] in ("date", "clock") or compact:
-            ts = columns[time].seconds(choice.dayfirst)
-            hours = [i for i in clocks if kinds[i] == "clock" != kinds[time]]
-            if hours and not np.any(ts % SECONDS["days"] > 0):
-                ts = ts + columns[hours[0]].seconds(None)
-                used.add(hours[0])
-            ts, unit = _in_units(ts, choice.unit)
-        else:
-            ts = values(time)
-    runs, notes = gather_runs(
-        groups,
-        None if time is None or ts is None else (columns[time], ts),
-        [(columns[i], values(i)) for i in states],
-        [(columns[i], values(i)) for i in inputs],
-        [c for i, c in enumerate(columns) if i not in used or (i in states and run is None)],
-    )
-
-    def listed(indices: Sequence[int]) -> str:
-        return ", ".join(columns[i].name for i in indices)
-
-    aside = [
-        i for i in range(len(columns)) if i not in used and (written[i] or kinds[i] != "missing")
-    ]
-    parts = [f"{sum(len(one.ts) for one in runs):,} samples of {listed(states)}"]
-    if time is not None and ts is not None:
-        parts.append(
-            f"time from {listed([time])}" + (f", in {unit} from the earliest" if unit else "")
+        parts += [f"inputs {self._listed(inputs)}"] * bool(inputs)
+        if run is not None:
+            parts.append(f"{len(runs)} run{'s' * (len(runs) > 1)} by {columns[run].name}")
+        parts += ["decimal comma"] * (self.marks == ",") + notes + self.notes
+        filled = [i for i, kind in enumerate(self.kinds) if self.written[i] or kind != "missing"]
+        if aside := [i for i in filled if i not in used]:
+            parts.append(f"left aside {self._listed(aside)}")
+        head = f"Read {sum(len(one.ts) for one in runs):,} samples of {self._listed(states)}"
+        return Table(
+            names=tuple(columns[i].name for i in states),
+            inputs=tuple(columns[i].name for i in inputs),
+            runs=runs,
+            time=None if time is None else columns[time].name,
+            unit=unit,
+            summary=" ".join("; ".join([head, *parts]).split()) + ".",
         )
-    parts += [f"inputs {listed(inputs)}"] * bool(inputs)
-    parts += [] if run is None else [f"{len(runs)} run{'s' * (len(runs) > 1)} by {listed([run])}"]
-    parts += ["decimal comma"] * (marks == ",") + notes + block.notes
-    parts += [f"left aside {listed(aside)}"] * bool(aside)
-    return Table(
-        names=tuple(columns[i].name for i in states),
-        inputs=tuple(columns[i].name for i in inputs),
-        runs=runs,
-        time=None if time is None else columns[time].name,
-        unit=unit,
-        summary=" ".join(("Read " + "; ".join(parts) + ".").split()),
-    )
+
+    def _listed(self, indices: Sequence[int]) -> str:
+        return ", ".join(self.columns[i].name for i in indices)
+
+    def _values(self, i: int) -> Values:
+        if i in self.faults:
+            raise self.faults[i]
+        return self.numbers[i] if i in self.numbers else self.columns[i].numbers(self.marks)
+
+    def _time_column(self, run: int | None, order: Rows) -> int:
+        free = [i for i in self.free if i != run]
+        numbers = {i: self.numbers[i][order] for i in free if i in self.numbers}
+        named = [values for i, values in numbers.items() if tells_time(self.written[i], values)]
+        dates = [i for kind in ("date", "clock") for i in free if self.kinds[i] == kind]
+        # Elapsed time beside the dates is preferred, unless it is coarser, as a column of years is.
+        finest = max((np.unique(values).size for values in named), default=0)
+        if dates and finest < len(set(self.columns[dates[0]].cells)):
+            return dates[0]
+        if self.faults and not named:
+            raise next(iter(self.faults.values()))
+        return find_time(numbers, self.written, self.headed)
+
+    def _name_columns(self, time: int | None, run: int | None) -> None:
+        """Without a header the columns are t, x1, x2, …, or what `names` calls them."""
+        others = [i for i in self.numbers if i not in (time, run)]
+        titles = {time: "t"} | {i: f"x{place}" for place, i in enumerate(others, 1)}
+        names = self.choice.names or ()
+        if len(names) == len(others) and set(titles.values()).isdisjoint(names):
+            titles |= dict(zip(others, names, strict=True))
+        for i, column in enumerate(self.columns):
+            if column.name not in (*names, *self.choice.inputs):
+                self.columns[i] = replace(column, name=titles.get(i, column.name))
+
+    def _is_state(self, i: int, time: int | None) -> bool:
+        name, values = self.written[i], self.numbers[i]
+        clock = self.numbers.get(time, np.arange(self.size))
+        return i in self.faults or not (
+            np.count_nonzero(~np.isnan(values)) < min(2, self.size)
+            or (self.headed and counts_rows(name, values))
+            or repeats_time(name, values, clock)
+        )
+
+    def _times(self, time: int) -> tuple[Values, str | None, list[int]]:
+        """The times, their unit if they were dates, and the columns that gave them."""
+        column, kind = self.columns[time], self.kinds[time]
+        compact = "date" in column.name.lower() and all(
+            re.fullmatch(r"\d{8}(\.0)?", str(cell)) for cell in column.cells
+        )
+        if kind not in ("date", "clock") and not compact:
+            return self._values(time), None, [time]
+        seconds, sources = column.seconds(self.choice.dayfirst), [time]
+        if kind != "clock" and "clock" in self.kinds and not np.any(seconds % SECONDS["days"] > 0):
+            sources.append(self.kinds.index("clock"))
+            seconds = seconds + self.columns[sources[1]].seconds(None)
+        return *_in_units(seconds, self.choice.unit), sources
 
 
 def _find(columns: list[Column], name: str) -> int:
@@ -203,18 +230,6 @@ def _find(columns: list[Column], name: str) -> int:
         count = "more than one" if matches else "no"
         raise DataError(f"there is {count} column {name!r}; the columns are {titles}")
     return matches[0]
-
-
-def _repeats_time(name: str, values: Values, ts: Values | None) -> bool:
-    """Whether a column with a name for time is one more clock, and no state."""
-    if not tells_time(name, values):
-        return False
-    clock = np.arange(values.size) if ts is None else ts
-    known = np.isfinite(values) & np.isfinite(clock)
-    if known.sum() < 3 or np.ptp(values[known]) == 0 or np.ptp(clock[known]) == 0:
-        return False
-    named = ts is None and name.lower().startswith("time")
-    return named or name == "t" or abs(np.corrcoef(values[known], clock[known])[0, 1]) > 0.9999
 
 
 def _check_roles(

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import itertools
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,6 +104,13 @@ def _read_text(data: bytes, encoding: str | None) -> Sheet:
         if any(cells):
             rows[number] = cells
             check_size(len(rows), len(cells))
+    if separator == " " and rows:
+        width = len(rows[max(rows)])
+        for number in itertools.islice(rows, 100):
+            # Aligned names may hold single spaces.
+            spaced = re.split(r"\s{2,}", lines[number - 1].strip())
+            if len(spaced) == width < len(rows[number]) and set(map(kind_of, spaced)) == {"text"}:
+                rows[number] = spaced
     notes = [f"encoding {codec}"] if not text.isascii() and "1252" in codec else []
     return Sheet(rows, comments, separator, notes)
 
@@ -111,22 +119,25 @@ def _widths(line: str) -> list[int]:
     return [line.count(mark) for mark in SEPARATORS[:-1] if mark in line] or [len(line.split())]
 
 
-def _split_lines(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _split_lines(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     if separator == " ":
         yield from enumerate((split(line.rstrip(), " ") for line in lines), 1)
         return
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
-            yield start, [cell.strip() for cell in cells]
-            if reader.line_num > start and sum(cell.count("\n") for cell in cells[-1:]) > 20:
+            if (
+                reader.line_num > start
+                and "".join(lines[start - 1 : reader.line_num]).count('"') % 2
+            ):
                 raise csv.Error
+            yield start, [cell.strip() for cell in cells]
             start = reader.line_num + 1
     except csv.Error:
         raise DataError(f"line {start}: a quotation mark is never closed") from None
 
 
-def _choose_separator(lines: list[str]) -> str:
+def _choose_separator(lines: Sequence[str]) -> str:
     """The separator that frees values on most lines and leaves the fewest run together."""
     merits = {}
     for separator in SEPARATORS:

@@ -135,10 +135,10 @@ def _header(
         if len(cells) > 1 or usual == 1:
             # A blank over the last columns leaves them unnamed; a short line leaves it unclear.
             candidates[line] = above[line][: max(width, len(cells))]
-    if candidates:
-        line = max(candidates, key=lambda line: (*_merit(candidates[line], width), line))
-        return line, candidates[line]
-    comments = [line for line, text in sheet.comments.items() if line < start and text]
+    named = max((line for line, cells in candidates.items() if len(cells) == width), default=0)
+    # Comments are consulted only where no plain header fits, nor stands below them.
+    after = start if named else max(above, default=0)
+    comments = [line for line, text in sheet.comments.items() if after < line < start and text]
     for line in reversed(comments[-3:]):
         text = re.sub(r"(?i)^(?:columns|fields|variables) ?[:=] *", "", sheet.comments[line])
         splits = [split(text, mark) for mark in (sheet.separator, *SEPARATORS)]
@@ -146,7 +146,7 @@ def _header(
             if len(cells) == width and "number" not in map(kind_of, cells):
                 candidates.setdefault(line, cells)
     if candidates:
-        line = max(candidates, key=lambda line: (*_merit(candidates[line], width), line))
+        line = max(candidates, key=lambda n: (*_merit(candidates[n], width), n))
         return line, candidates[line]
     words = split(sheet.comments[comments[-1]], " ") if comments else []
     if 1 < len(words) < width and "number" not in map(kind_of, words):

@@ -64,6 +64,17 @@ def tells_time(name: str, values: Values) -> bool:
     return bool(_TIME.fullmatch(name) or (_PERHAPS_TIME.fullmatch(name) and one_way))
 
 
+def repeats_time(name: str, values: Values, clock: Values) -> bool:
+    """Whether the column is one more clock beside `clock`, and no state."""
+    if not tells_time(name, values):
+        return False
+    known = np.isfinite(values) & np.isfinite(clock)
+    if known.sum() < 3 or np.ptp(values[known]) == 0 or np.ptp(clock[known]) == 0:
+        return False
+    rising = bool(_TIME.fullmatch(name)) and _share(_steps(values) > 0) > 0.9
+    return rising or abs(np.corrcoef(values[known], clock[known])[0, 1]) > 0.9999
+
+
 def find_time(numbers: Mapping[int, Values], names: list[str], headed: bool) -> int:
     """The time, among the columns of numbers: by its name, or else by its even steps."""
     named = [i for i, values in numbers.items() if tells_time(names[i], values)]

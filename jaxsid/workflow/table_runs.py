@@ -80,7 +80,7 @@ def _merge(
     low, high = np.fmin.reduceat(table[rows], starts), np.fmax.reduceat(table[rows], starts)
     if (clashes := np.argwhere(low < high)).size:
         sample, index = clashes[0]
-        row = rows[starts[sample] + 1]
+        row = int(rows[starts[sample] + 1])
         raise DataError(
             f"the time {time[0].cells[row]} is repeated at {time[0].place(row)}, with two values "
             f"of {columns[index].name!r} ({low[sample, index]:g} and {high[sample, index]:g}); "

@@ -76,7 +76,11 @@ class Column:
         if isinstance(self.cells, np.ndarray):
             return "missing" if np.isnan(self.cells).all() else "number"
         filled = spread([cell for cell in self.cells if cell.lower() not in MISSING])
-        kinds = ["number" if _DECORATED.fullmatch(cell) else kind_of(cell) for cell in filled]
+        kinds = [kind_of(cell) for cell in filled]
+        kinds = [
+            "number" if kind == "text" and _DECORATED.fullmatch(cell) else kind
+            for cell, kind in zip(filled, kinds, strict=True)
+        ]
         return max(("missing", "number", "date", "clock", "text"), key=kinds.count)
 
     def numbers(self, marks: str) -> Float[np.ndarray, " rows"]:
@@ -91,7 +95,7 @@ class Column:
         return np.array([self._number(row, marks) for row in range(len(self.cells))])
 
     def _number(self, row: int, marks: str) -> float:
-        cell = str(self.cells[row])
+        cell = str(self.cells[row]).replace("．", ".")
         if cell.lower() in MISSING:
             return np.nan
         readings = {float(cell.translate(_PLAIN[m])) for m in marks if _NUMBER[m].fullmatch(cell)}
@@ -172,7 +176,7 @@ def _moment(cell: str, dayfirst: bool) -> datetime:
         from dateutil.parser import parse
 
         written = _DAY_AND_MONTH.match(cell)
-        moment = parse(cell, datetime(2000, 1, 1), dayfirst=dayfirst and bool(written))
+        moment = parse(cell, default=datetime(2000, 1, 1), dayfirst=dayfirst and bool(written))
         # dateutil swaps day and month when the order that it was asked for is impossible.
         if kind_of(cell) != "date" or (written and moment.day != int(written[3 - 2 * dayfirst])):
             raise ValueError(cell)
