@@ -1,5 +1,12 @@
 from .data.derivatives import Derivatives as Derivatives
 from .data.trajectory import Trajectory as Trajectory
+from .information.entropy import copula_entropy as copula_entropy
+from .information.entropy import dependence as dependence
+from .information.mutual import mutual_information as mutual_information
+from .information.mutual import scan_lags as scan_lags
+from .information.mutual import transfer_entropy as transfer_entropy
+from .information.screening import dependence_test as dependence_test
+from .information.significance import independence_test as independence_test
 from .models.base import AbstractModel as AbstractModel
 from .numerics.errors import DataError as DataError
 from .numerics.errors import DivergenceError as DivergenceError
@@ -7,3 +14,5 @@ from .numerics.status import Result as Result
 from .solvers.base import AbstractRegression as AbstractRegression
 from .solvers.base import AbstractSolver as AbstractSolver
 from .solvers.base import Solution as Solution
+from .solvers.best_subset import BestSubset as BestSubset
+from .data.smoothing import smooth as smooth

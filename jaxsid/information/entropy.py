@@ -1,0 +1,111 @@
+"""Copula entropy, by ranks and nearest neighbours (Ma and Sun, 2011)."""
+
+import numbers
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, ArrayLike, Float, Int
+from scipy.special import digamma
+
+from ..numerics.errors import DataError
+from .neighbours import neighbour_radii
+from .ranks import Ranked, as_columns, rank_columns, take
+
+
+def copula_entropy(x: ArrayLike, k: int = 3, corrected: bool = True) -> Float[Array, ""]:
+    """The copula entropy of the columns of `x`, in nats: 0 if independent, negative otherwise.
+
+    With r the Chebyshev distance to the k-th neighbour among the ranks divided by N, the estimate
+    is ψ(N) − ψ(k) + d·mean(log 2r). `corrected` counts only the part of each neighbourhood that
+    lies inside the unit cube, which removes most of the bias. Non-finite input gives NaN.
+    """
+    (x,) = as_columns(x)
+    check_neighbours(k, len(x))
+    if x.shape[1] == 0:
+        raise DataError("x has no columns")
+    return _copula_entropy(rank_columns(x), k, corrected)
+
+
+def dependence(
+    targets: ArrayLike, candidates: ArrayLike, k: int = 3, corrected: bool = True
+) -> Float[Array, "targets candidates"]:
+    """Minus the copula entropy of each target with each candidate: their mutual information.
+
+    Larger is more dependent. Each column is ranked once. A non-finite column gives NaN in its own
+    row or column of the table.
+    """
+    targets, candidates = as_columns(targets, candidates)
+    check_neighbours(k, len(targets))
+    return dependence_of_ranks(rank_columns(targets, candidates), targets.shape[1], k, corrected)
+
+
+def check_count(name: str, value: int, least: int = 1) -> None:
+    """Refuse a setting that is not a whole number of at least `least`."""
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise DataError(
+            f"{name} must be a whole number of at least {least}, fixed outside jit, not {value!r}"
+        )
+
+
+def check_neighbours(k: int, samples: int) -> None:
+    """Refuse a `k` for which the samples hold no k-th neighbour."""
+    check_count("k", k)
+    if samples <= k:
+        raise DataError(f"k={k} neighbours need at least {k + 1} samples, but there are {samples}")
+
+
+def entropy_of_ranks(
+    order: Int[Array, " samples"], ranks: Int[Array, "others samples"], k: int, corrected: bool
+) -> Float[Array, ""]:
+    """The copula entropy of a column that `order` sorts, together with columns of `ranks`."""
+    samples = order.size
+    offset = float(digamma(samples) - digamma(k))
+
+    # Batched, every member would run the longest search, with gathers in place of slices.
+    @sequential_vmap
+    def estimate(order: Array, ranks: Array) -> Array:
+        others = [take(rank, order) for rank in ranks]
+        radii = neighbour_radii(others, k).astype(float) if others else _radii_on_a_line(samples, k)
+        if not corrected:
+            return offset + (len(others) + 1) * jnp.log(2 * radii / samples).mean()
+        # The neighbour's own cell counts half.
+        reach, last = radii - 0.5, samples - 1
+        sides = [
+            (jnp.minimum(rank, reach) + jnp.minimum(last - rank, reach)) / last
+            for rank in [jnp.arange(samples), *others]
+        ]
+        return offset + jnp.mean(sum(jnp.log(side) for side in sides))
+
+    if corrected and len(ranks) == 0:
+        # One column is uniform by construction.
+        return jnp.zeros((), float)
+    return estimate(order, ranks)
+
+
+def _radii_on_a_line(samples: int, k: int) -> Float[Array, " samples"]:
+    position = jnp.arange(samples, dtype=float)
+    return jnp.maximum((k + 1) // 2, k - jnp.minimum(position, position[::-1]))
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _copula_entropy(ranked: Ranked, k: int, corrected: bool) -> Float[Array, ""]:
+    entropy = entropy_of_ranks(ranked.order[0], ranked.rank[1:], k, corrected)
+    return jnp.where(ranked.finite.all(), entropy, jnp.nan)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def dependence_of_ranks(
+    ranked: Ranked, targets: int, k: int, corrected: bool
+) -> Float[Array, "targets _"]:
+    """`dependence` of the first `targets` columns on the others."""
+
+    def row(order: Array) -> Array:
+        return lax.map(
+            lambda rank: -entropy_of_ranks(order, rank[None], k, corrected), ranked.rank[targets:]
+        )
+
+    finite = ranked.finite[:targets, None] & ranked.finite[targets:]
+    return jnp.where(finite, lax.map(row, ranked.order[:targets]), jnp.nan)

@@ -1,0 +1,128 @@
+"""Mutual information and transfer entropy, as sums of copula entropies."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+
+from ..numerics.errors import DataError
+from .entropy import check_count, check_neighbours, entropy_of_ranks
+from .ranks import Ranked, as_columns, invert, rank_columns
+
+
+class LagScan(NamedTuple):
+    """The transfer entropy at each lag, and the lag at which it peaks (0 if it is NaN)."""
+
+    lags: Int[Array, " lags"]
+    transfer_entropy: Float[Array, " lags"]
+    delay: Int[Array, ""]
+
+
+def mutual_information(
+    x: ArrayLike, y: ArrayLike, given: ArrayLike | None = None, k: int = 3
+) -> Float[Array, ""]:
+    """I(x; y | given) in nats: 0 under conditional independence, positive otherwise.
+
+    Each argument is one column or several. With H the corrected copula entropy, this is
+    H(x, given) + H(y, given) − H(x, y, given) − H(given). Non-finite input gives NaN.
+    """
+    ranked, starts = rank_triple(x, y, given, k)
+    return _mutual_information(ranked, starts, k)
+
+
+def transfer_entropy(
+    source: ArrayLike, target: ArrayLike, lag: int = 1, history: int = 1, k: int = 3
+) -> Float[Array, ""]:
+    """I(target[t]; source[t − lag] | target[t − 1], …, target[t − history]), in nats.
+
+    The history is the target's latest whatever the lag, so that the value peaks at the true delay.
+    """
+    check_count("lag", lag)
+    return _transfer_entropies(source, target, range(lag, lag + 1), history, k)[0]
+
+
+def scan_lags(
+    source: ArrayLike, target: ArrayLike, max_lag: int, history: int = 1, k: int = 3
+) -> LagScan:
+    """`transfer_entropy` at the lags 1 to `max_lag`, all on the same stretch of the target."""
+    check_count("max_lag", max_lag)
+    values = _transfer_entropies(source, target, range(1, max_lag + 1), history, k)
+    delay = jnp.where(jnp.isnan(values).any(), 0, values.argmax() + 1)
+    return LagScan(jnp.arange(1, max_lag + 1), values, delay)
+
+
+def rank_triple(
+    x: ArrayLike, y: ArrayLike, given: ArrayLike | None, k: int
+) -> tuple[Ranked, tuple[int, int]]:
+    """The ranks of the columns of x, y and `given`, and the rows at which y and `given` begin."""
+    blocks = as_columns(x, y, given)
+    check_neighbours(k, len(blocks[0]))
+    x_width, y_width = blocks[0].shape[1], blocks[1].shape[1]
+    if not x_width or not y_width:
+        raise DataError("each of the two variables needs at least one column")
+    return rank_columns(*blocks), (x_width, x_width + y_width)
+
+
+def information_about(
+    y: Int[Array, "y samples"], given: Int[Array, "given samples"], k: int
+) -> Callable[[Int[Array, "x samples"]], Float[Array, ""]]:
+    """The map from the ranks of x to I(x; y | given), with the part that lacks x computed once."""
+
+    def entropy(*blocks: Array) -> Array:
+        ranks = jnp.concatenate(blocks)
+        if len(ranks) == 0:
+            return jnp.zeros((), float)
+        return entropy_of_ranks(invert(ranks[0]), ranks[1:], k, corrected=True)
+
+    without_x = entropy(y, given) - entropy(given)
+    return lambda x: without_x + entropy(x, given) - entropy(x, y, given)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _mutual_information(ranked: Ranked, starts: tuple[int, int], k: int) -> Float[Array, ""]:
+    x, y, given = jnp.split(ranked.rank, starts)
+    return jnp.where(ranked.finite.all(), information_about(y, given, k)(x), jnp.nan)
+
+
+def _transfer_entropies(
+    source: ArrayLike, target: ArrayLike, lags: range, history: int, k: int
+) -> Float[Array, " lags"]:
+    check_count("history", history, least=0)
+    check_count("k", k)
+    source, target = as_columns(source, target)
+    first = max(lags[-1], history)
+    if len(target) <= first + k:
+        raise DataError(
+            f"looking {first} samples back with k={k} neighbours needs at least "
+            f"{first + k + 1} samples, but there are {len(target)}"
+        )
+    if not source.shape[1] or not target.shape[1]:
+        raise DataError("the source and the target need at least one column each")
+    with jax.enable_x64(True):
+        ranked = rank_columns(
+            _delayed(source, lags, first), _delayed(target, range(history + 1), first)
+        )
+    return _scan_sources(ranked, len(lags), source.shape[1], target.shape[1], k)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _delayed(
+    series: Shaped[Array, "samples columns"], lags: range, first: int
+) -> Shaped[Array, "samples-first lags*columns"]:
+    """series[t − lag] for t from `first` on, with the lags side by side."""
+    rows = jnp.arange(first, len(series))[:, None] - jnp.arange(lags.start, lags.stop)
+    return series[rows].reshape(len(rows), -1)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _scan_sources(
+    ranked: Ranked, lags: int, source_width: int, target_width: int, k: int
+) -> Float[Array, " lags"]:
+    split = lags * source_width
+    sources, present, past = jnp.split(ranked.rank, (split, split + target_width))
+    values = lax.map(information_about(present, past, k), sources.reshape(lags, source_width, -1))
+    return jnp.where(ranked.finite.all(), values, jnp.nan)

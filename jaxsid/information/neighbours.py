@@ -1,0 +1,96 @@
+"""Exact distances to the k-th neighbour among ranks, in memory linear in the samples."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int
+
+from .ranks import take
+from .strips import CORE, strip_radii
+from .sweep import sweep, window
+
+# The sweep's code grows as k², so above this every point is searched on its own.
+LARGEST_SWEPT_K = 10
+# From here on, sorting each strip costs less than it saves.
+STRIPS_FROM = 30_000
+# The points that are searched together, and the offsets that they cover in a step.
+GROUP, STRIDE = 16, 64
+
+
+def neighbour_radii(others: list[Int[Array, " samples"]], k: int) -> Int[Array, " samples"]:
+    """The Chebyshev distance from each point (i, others[0][i], …) to its k-th neighbour.
+
+    Each of `others` is a permutation of the positions i: a column's ranks, in the order of the
+    first column. The bulk of the points is settled by a sweep, and the rest one by one.
+    """
+    samples = others[0].size
+    # A radius of 0 is yet to be found.
+    radii = jnp.zeros(samples, jnp.int32)
+    # About 1.6 times the typical radius of independent columns, which is the largest.
+    halo = int(0.8 * samples * (k / samples) ** (1 / (len(others) + 1))) + 1
+    if k > LARGEST_SWEPT_K:
+        return _search_singly(others, radii, k)
+    if samples >= STRIPS_FROM and 3 * CORE * halo < samples:
+        radii = strip_radii(others, radii, k, halo)
+        # Where a sparse cloud surrounds a dense ridge, the cloud's radii outgrow the halo.
+        radii = lax.cond(
+            (radii == 0).mean() > 10 / halo,
+            lambda: strip_radii(others, radii, k, 5 * halo),
+            lambda: radii,
+        )
+    else:
+        # Half the width doubles the lanes of each vector instruction.
+        dtype = jnp.int16 if 2 * samples < jnp.iinfo(jnp.int16).max else jnp.int32
+        narrow = [column.astype(dtype) for column in others]
+        found, certain = sweep(
+            None, narrow, k, far=samples, limit=samples, stragglers=samples // 256
+        )
+        radii = jnp.where(certain, found, 0)
+    return _search_singly(others, radii, k)
+
+
+def _search_singly(
+    others: list[Int[Array, " samples"]], radii: Int[Array, " samples"], k: int
+) -> Int[Array, " samples"]:
+    """Fill in the radii that are 0, searching outwards from each of those points."""
+    samples = radii.size
+    padded = [jnp.pad(column, STRIDE, constant_values=-samples) for column in others]
+    steps = jnp.arange(STRIDE, dtype=jnp.int32)
+    windows = jax.vmap(window, (None, 0, None))
+    missing_so_far = jnp.cumsum(radii == 0, dtype=jnp.int32)
+    missing = missing_so_far[-1]
+
+    def settle_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, radii = state
+        numbers = jnp.minimum(done + 1 + jnp.arange(GROUP, dtype=jnp.int32), missing)
+        points = jnp.searchsorted(missing_so_far, numbers).astype(jnp.int32)
+
+        def distances(start: Array, distance: Array) -> Array:
+            start = jnp.clip(start + STRIDE, 0, samples + STRIDE)
+            for column, wide in zip(others, padded, strict=True):
+                apart = windows(wide, start, STRIDE) - take(column, points)[:, None]
+                distance = jnp.maximum(distance, jnp.abs(apart))
+            return distance
+
+        def widen(search: tuple[Array, Array]) -> tuple[Array, Array]:
+            offset, nearest = search
+            after = distances(points + offset, offset + steps)
+            before = distances(points - offset - STRIDE + 1, offset + steps[::-1])
+            return offset + STRIDE, _smallest(jnp.concatenate([nearest, after, before], 1), k)
+
+        _, nearest = lax.while_loop(
+            lambda search: search[1][:, -1].max() > search[0],
+            widen,
+            (jnp.int32(1), jnp.full((GROUP, k), samples, jnp.int32)),
+        )
+        return done + GROUP, radii.at[points].set(nearest[:, -1])
+
+    return lax.while_loop(lambda state: state[0] < missing, settle_group, (jnp.int32(0), radii))[1]
+
+
+def _smallest(values: Int[Array, "points candidates"], k: int) -> Int[Array, "points k"]:
+    """The k smallest of each row, rising."""
+    # top_k is quick only for float32. Read as floats, positive integers keep their order exactly.
+    ceiling = 2**30
+    largest, _ = lax.top_k(lax.bitcast_convert_type(ceiling - values, jnp.float32), k)
+    return ceiling - lax.bitcast_convert_type(largest, jnp.int32)

@@ -1,0 +1,134 @@
+"""Ranks of columns, with ties broken at random but repeatably."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt
+
+from ..numerics.errors import DataError
+
+
+class Ranked(NamedTuple):
+    """Each column's sorting permutation, its inverse, and whether the column was finite."""
+
+    order: Int[Array, "columns samples"]
+    rank: Int[Array, "columns samples"]
+    finite: Bool[Array, " columns"]
+
+
+def take(values: Shaped[Array, " size"], index: Array) -> Array:
+    """`values[index]` for indices known to be in range, which spares the gather its checks."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def invert(index: Int[Array, " samples"], size: int | None = None) -> Int[Array, " size"]:
+    """The position in `index` of each of its entries, which are distinct and below `size`."""
+    return (
+        jnp.zeros(size or index.size, jnp.int32)
+        .at[index]
+        .set(
+            jnp.arange(index.size, dtype=jnp.int32),
+            mode="promise_in_bounds",
+            unique_indices=True,
+            wrap_negative_indices=False,
+        )
+    )
+
+
+def as_columns(*blocks: ArrayLike | None) -> list[Shaped[Array, "samples _"]]:
+    """Each block as a matrix in its own precision. A vector is one column, and None is none."""
+    # Rounding float64 to the ambient float32 would make ties of distinct values.
+    with jax.enable_x64(True):
+        arrays = [None if block is None else jnp.asarray(block) for block in blocks]
+        shapes = [array.shape for array in arrays if array is not None]
+        if any(len(shape) not in (1, 2) or shape[0] != shapes[0][0] for shape in shapes):
+            raise DataError(
+                "expected arrays of shape (samples,) or (samples, columns) with equally many "
+                f"samples, but got {', '.join(map(str, shapes))}; use jax.vmap for a batch"
+            )
+        if any(jnp.iscomplexobj(array) for array in arrays if array is not None):
+            raise DataError("complex numbers have no ranks; pass their two parts as columns")
+        return [
+            jnp.zeros((shapes[0][0], 0), jnp.float32) if array is None else jnp.c_[array]
+            for array in arrays
+        ]
+
+
+def rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
+    """Rank the columns of all the matrices, from 0. NaN comes last.
+
+    Ties follow a hash of the row that differs from column to column. Average ranks would put
+    points on top of each other, and the order of the rows would make tied columns look dependent.
+    """
+    with jax.enable_x64(True):
+        return _rank_columns(*blocks)
+
+
+@jax.jit
+def _rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
+    blocks = lax.stop_gradient(blocks)
+    keys = jnp.concatenate([_integer_keys(block.T) for block in blocks])
+    wide = any(block.dtype.itemsize > 4 for block in blocks)
+
+    def one(column: tuple[Array, Array]) -> tuple[Array, Array]:
+        order = _sort_order(*column, wide)
+        return order, invert(order)
+
+    order, rank = lax.map(one, (keys, jnp.arange(len(keys), dtype=jnp.uint32)))
+    return Ranked(order, rank, jnp.concatenate([jnp.isfinite(block).all(0) for block in blocks]))
+
+
+def _integer_keys(values: Shaped[Array, "columns samples"]) -> Int[Array, "columns samples"]:
+    """64-bit integers in the order of `values`. Narrower values fill the upper half."""
+    integer, real = (
+        (jnp.int64, jnp.float64) if values.dtype.itemsize > 4 else (jnp.int32, jnp.float32)
+    )
+    limits = jnp.iinfo(integer)
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        magnitude = lax.bitcast_convert_type(values.astype(real), integer) & limits.max
+        keys = jnp.where(jnp.signbit(values) & ~jnp.isnan(values), -magnitude, magnitude)
+    elif jnp.issubdtype(values.dtype, jnp.unsignedinteger):
+        keys = values.astype(integer) ^ limits.min
+    else:
+        keys = values.astype(integer)
+    return keys.astype(jnp.int64) << (64 - limits.bits)
+
+
+def _shuffled_rows(samples: int, bits: int, column: UInt[Array, ""]) -> Int[Array, " samples"]:
+    """Distinct tags of `bits` bits. Each step of the hash is one-to-one on that many bits."""
+    tags = jnp.arange(samples, dtype=jnp.uint32)
+    salt = column + 1
+    for odd in jnp.array([0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F], jnp.uint32):
+        salt = (salt ^ (salt >> 15)) * odd
+        tags = ((tags + (salt >> 7)) * (odd ^ (salt << 1))) & jnp.uint32(2**bits - 1)
+        tags ^= tags >> (bits + 1) // 2
+    return tags.astype(jnp.int64)
+
+
+def _sort_order(
+    keys: Int[Array, " samples"], column: UInt[Array, ""], wide: bool
+) -> Int[Array, " samples"]:
+    """argsort. The row rides in the key's low bits, as XLA sorts one operand much the fastest."""
+    bits = max(keys.size - 1, 1).bit_length()
+    low = 2**bits - 1
+    tags = _shuffled_rows(keys.size, bits, column)
+    packed = lax.sort((keys & ~low) | tags, is_stable=False)
+    order = take(invert(tags, 2**bits), packed & low)
+    if not wide:
+        return order
+
+    def misplaced(order: Array) -> Array:
+        ordered = take(keys, order)
+        return ordered[1:] < ordered[:-1]
+
+    def by_whole_keys(order: Array) -> Array:
+        return lax.sort_key_val(take(keys, order), order)[1]
+
+    # The tags overwrote low bits. That misplaces a few pairs, and rarely more: only then is the
+    # slow sort needed. Unlike `cond`, a loop stays lazy under vmap.
+    falls = jnp.pad(misplaced(order), (2, 1))
+    swap = falls[1:] & ~falls[:-1]
+    order = take(order, jnp.arange(keys.size, dtype=jnp.int32) + swap[1:] - swap[:-1])
+    return lax.while_loop(lambda order: misplaced(order).any(), by_whole_keys, order)
