@@ -16,3 +16,5 @@ from .solvers.base import AbstractSolver as AbstractSolver
 from .solvers.base import Solution as Solution
 from .solvers.best_subset import BestSubset as BestSubset
 from .data.smoothing import smooth as smooth
+from .workflow.identify import identify as identify
+from .workflow.report import Report as Report

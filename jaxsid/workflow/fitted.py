@@ -1,0 +1,197 @@
+"""The facts of a fit, in the user's names: what is printed, drawn, simulated and saved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+from jaxtyping import Float
+
+from ..models.equations import Equations
+from ..search.experiment import Experiment
+from ..search.finding import Finding
+from .arguments import Source
+from .terms import Expander, Term, total
+
+
+class Outlier(NamedTuple):
+    """A measurement that the fit set aside."""
+
+    run: int
+    time: float
+    state: str
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """A finding with the data that it explains. SymPy works only on what is asked for."""
+
+    finding: Finding
+    experiment: Experiment
+    source: Source
+
+    @property
+    def model(self) -> Equations:
+        """The fitted equinox Module: `model(x)`, or `model(x, u)`, is the derivative."""
+        return self.finding.chosen.model
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The names of the states, in the order of every array."""
+        return self.model.states
+
+    @property
+    def size(self) -> int:
+        """The number of fitted parameters."""
+        return self.finding.chosen.size
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The value of each named constant."""
+        return {name: self.model.constants[name] for name in self.finding.chosen.named}
+
+    @property
+    def standard_errors(self) -> dict[str, dict[str, float] | float]:
+        """{state: {term: error}}, and the error of each named constant under its name."""
+        errors = {
+            state: {str(term.factor): self.error(term) for term in terms}
+            for state, terms in self.terms.items()
+        }
+        return errors | {name: self.parameter_errors[name] for name in self.constants}
+
+    @property
+    def confidence(self) -> dict[str, dict[str, float]]:
+        """{state: {term: the probability that it belongs}}."""
+        return {
+            state: {str(term.factor): self.belief(term) for term in terms}
+            for state, terms in self.terms.items()
+        }
+
+    @property
+    def invariants(self) -> list[sympy.Expr]:
+        """The quantities, given or found, that the model conserves exactly."""
+        return [self.expander.substitute(invariant) for invariant in self.model.invariants]
+
+    @property
+    def decreasing(self) -> sympy.Expr | None:
+        """The quantity that never rises, if one was given."""
+        quantity = self.model.decreasing
+        return None if quantity is None else self.expander.substitute(quantity)
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """{kind: a sentence that says what to do next}."""
+        return dict(self.finding.chosen.warnings)
+
+    @property
+    def skill(self) -> float:
+        """R² of forecasts that reach `horizon` ahead."""
+        return float(self.finding.chosen.skill)
+
+    @property
+    def horizon(self) -> float:
+        """How far ahead `skill` was measured, in the data's unit of time."""
+        return float(self.finding.chosen.horizon)
+
+    @property
+    def noise(self) -> dict[str, float]:
+        """The standard deviation of each measured state's noise, apart from `relative_noise`."""
+        return self._by_state(self.finding.chosen.noise)
+
+    @property
+    def relative_noise(self) -> dict[str, float]:
+        """The part of the noise that grows with the signal, as a share of it."""
+        return self._by_state(self.finding.chosen.relative_noise)
+
+    @property
+    def process_noise(self) -> dict[str, float]:
+        """The model's own error in each state: σ in dx = f dt + σ dW."""
+        return self._by_state(self.finding.chosen.process_noise)
+
+    @property
+    def estimates(self) -> tuple[Float[np.ndarray, "samples states"], ...]:
+        """For each run, every state at its times: denoised, and filled in where not measured."""
+        return tuple(np.array(states) for states in self.finding.chosen.states)
+
+    @property
+    def start(self) -> Float[np.ndarray, " states"]:
+        """The estimated first state of the first run."""
+        return np.array(self.finding.chosen.states[0][0])
+
+    @property
+    def outliers(self) -> list[Outlier]:
+        """The measurements that were set aside."""
+        runs = self.experiment.runs
+        return [
+            Outlier(
+                int(run),
+                float(runs[run].ts[row]),
+                self.states[column],
+                float(runs[run].xs[row, column]),
+            )
+            for run, row, column in self.finding.chosen.outliers
+        ]
+
+    def to_sympy(self) -> dict[str, sympy.Expr]:
+        """Each state's first derivative, with numbers in place of the constants."""
+        return {state: total(terms) for state, terms in self.terms.items()}
+
+    @cached_property
+    def expander(self) -> Expander:
+        return Expander(self.model.constants)
+
+    @cached_property
+    def terms(self) -> dict[str, list[Term]]:
+        """The terms of each state's first derivative."""
+        return dict(zip(self.states, map(self.expander.terms, self.model.expressions), strict=True))
+
+    @cached_property
+    def parts(self) -> dict[str, dict[str, list[Term]]]:
+        """The terms of the conservative and of the dissipative part."""
+        frictionless = {
+            sympy.Symbol(name): sympy.S.Zero for name in self.finding.chosen.dissipative
+        }
+        parts = {"conservative": {}, "dissipative": {}}
+        for state, whole in zip(self.states, self.model.expressions, strict=True):
+            kept = whole.xreplace(frictionless)
+            parts["conservative"][state] = self.expander.terms(kept)
+            parts["dissipative"][state] = self.expander.terms(whole - kept)
+        return parts
+
+    @cached_property
+    def parameter_errors(self) -> dict[str, float]:
+        variances = np.maximum(np.diag(self.finding.chosen.covariance), 0)
+        return dict(zip(self.model.names, np.sqrt(variances).tolist(), strict=True))
+
+    def error(self, term: Term) -> float:
+        """The standard error of a term's coefficient, by the delta method."""
+        # An infinite variance elsewhere must not turn into 0 · inf here.
+        used = np.flatnonzero(term.gradient)
+        covariance = self.finding.chosen.covariance[np.ix_(used, used)]
+        with np.errstate(invalid="ignore"):
+            return float(
+                np.sqrt(np.maximum(term.gradient[used] @ covariance @ term.gradient[used], 0))
+            )
+
+    def belief(self, term: Term) -> float:
+        """The confidence in the least certain parameter of a term's coefficient."""
+        return float(
+            np.fmin.reduce(self.finding.chosen.confidence[term.gradient != 0], initial=1.0)
+        )
+
+    def _by_state(self, values: Float[np.ndarray, " states"]) -> dict[str, float]:
+        pairs = zip(self.states, np.asarray(values).tolist(), strict=True)
+        return {state: value for state, value in pairs if not np.isnan(value)}
+
+
+def rivals_of(fitted: Fitted) -> list[Finding]:
+    """The finding as it would be with each rival chosen."""
+    chosen, rivals = fitted.finding.chosen, fitted.finding.rivals
+    everyone = sorted([chosen, *(r for r in rivals if r is not chosen)], key=lambda one: one.size)
+    return [
+        Finding(rival, tuple(other for other in everyone if other is not rival))
+        for rival in everyone
+        if rival is not chosen
+    ]

@@ -1,0 +1,84 @@
+"""`identify`: time series in, differential equations out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from ..search.explain import explain
+from .arguments import read_arguments
+from .knowledge import Constant, Formula, whole_number
+from .report import Report
+
+
+def identify(
+    data: Any,
+    ts: Any = None,
+    *,
+    names: Sequence[str] | None = None,
+    time: str | None = None,
+    run: str | None = None,
+    inputs: Sequence[str] | Mapping[str, Any] | None = None,
+    order: int = 1,
+    invariant: Formula | Sequence[Formula] | None = None,
+    decreasing: Formula | None = None,
+    equations: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Constant] | None = None,
+    start: Mapping[str, float] | None = None,
+    degree: int | None = None,
+    terms: Sequence[Formula] = (),
+    seed: int = 0,
+    hold: bool = False,
+    progress: Callable[[str], None] | None = None,
+    columns: Sequence[str] | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    unit: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Report:
+    """Find the differential equations behind noisy measurements.
+
+    Args:
+        data: A (samples, states) array, a DataFrame, a file path, or a list of them, one for each
+            run. NaN marks a value that is missing.
+        ts: The times, a list of them, or one step. Tables bring their own.
+        names: The states' names; for a table, the columns to use.
+        time: A table's time column.
+        run: A table's column of run labels.
+        inputs: What drives the system: column names, or {name: array, function of time, or a list
+            of them}. "t", or the time column's name, is the time itself.
+        order: 2 if the states are positions. The velocity of x is then a state named x_t.
+        invariant: What the model must conserve: a formula, a JAX function, or a list of them.
+        decreasing: A quantity that must never rise.
+        equations: Known forms, such as {"x": "a*x - b*x*y", "y": "-c*y + ..."}. An unknown name is
+            a constant to fit, and `...` is whatever is missing. A state without data is hidden.
+        constants: For each constant, a first guess or (lower, upper) bounds.
+        start: Values that are known at the start of every run.
+        degree: Search exactly the polynomials up to this degree.
+        terms: More candidate terms, such as ["sin(x)", "x/(K + x)"].
+        seed: Seeds every random choice.
+        hold: Keep each input at its last sample, in place of a cubic through the samples.
+        progress: Called with a short description of each stage.
+        columns, decimal, dayfirst, unit, encoding, sheet: As in `read_table`.
+
+    Raises:
+        DataError: On bad input, naming the cause.
+    """
+    seed = whole_number(seed, "seed")
+    with jax.enable_x64(True):
+        experiment, knowledge, source = read_arguments(
+            data,
+            ts,
+            inputs=inputs,
+            order=order,
+            hold=hold,
+            equations=equations,
+            constants=constants,
+            start=start,
+            formulas=dict(invariant=invariant, decreasing=decreasing, terms=terms, degree=degree),
+            reading=dict(names=names, time=time, run=run, columns=columns, decimal=decimal)
+            | dict(dayfirst=dayfirst, unit=unit, encoding=encoding, sheet=sheet),
+        )
+        finding = explain(experiment, knowledge, seed=seed, progress=progress)
+    return Report(finding, experiment, source)

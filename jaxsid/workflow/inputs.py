@@ -1,0 +1,87 @@
+"""What drives a system: inputs as users give them, sampled at the times of each run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ..numerics.errors import DataError
+from .arrays import as_names, as_numbers, as_series, for_each_run, refuse_infinities, which_run
+
+Series = Float[np.ndarray, " samples"]
+
+# An input is unknown over a gap this many times its usual step, and the steps on either side.
+LONG_GAP = 8
+
+
+def name_inputs(inputs: Any) -> dict[str, Any]:
+    """The source of each input: values, a function of time, or None for a column or the time."""
+    if inputs is None:
+        return {}
+    if hasattr(inputs, "keys") and getattr(inputs, "ndim", 2) == 2:
+        return dict(
+            zip(as_names(inputs.keys(), "inputs"), (inputs[key] for key in inputs), strict=True)
+        )
+    listed = [inputs] if isinstance(inputs, str) else inputs
+    if isinstance(listed, list | tuple | set) and all(isinstance(name, str) for name in listed):
+        return dict.fromkeys(as_names(listed, "inputs"))
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.shape[1] > 1:
+        return {f"u{index}": column for index, column in enumerate(inputs.T)}
+    return {"u": inputs}
+
+
+def sample_runs(name: str, source: Any, times: tuple[Series, ...]) -> list[Series]:
+    """An input at the times of each run, from one source that all share or from one for each."""
+    listed = isinstance(source, list | tuple) and len(source) == len(times)
+    # One number or one function for each run.
+    if listed and (callable(source[0]) or len(source) != len(times[0])):
+        sources = list(source)
+    else:
+        sources = for_each_run(source, len(times), f"input {name!r}")
+    return [
+        sample(name, entry, ts, which_run(index, len(times)))
+        for index, (entry, ts) in enumerate(zip(sources, times, strict=True))
+    ]
+
+
+def sample(name: str, source: Any, ts: Series, where: str = "") -> Series:
+    """An input at `ts`, from its values there, from one constant or from a function of time."""
+    what = f"input {name!r}{where}"
+    values = as_numbers(call_at(source, ts) if callable(source) else source, what)
+    values = as_series(np.full(len(ts), values) if values.ndim == 0 else values, what)
+    if len(values) != len(ts):
+        raise DataError(f"{what} has {len(values)} values for {len(ts)} times; give one for each")
+    refuse_infinities(values[:, None], [name], where)
+    if np.isnan(values).all():
+        raise DataError(f"{what} has no value that is known")
+    return values
+
+
+def call_at(function: Callable, ts: Series) -> list[Any]:
+    """A function's value at each time. It need take only one Python number."""
+    return [function(t) for t in ts.tolist()]
+
+
+def fill_gaps(ts: Series, values: Series, hold: bool) -> Series:
+    """Missing values from their neighbours: held, or on a cubic that does not overshoot a step."""
+    known = ~np.isnan(values)
+    if known.all():
+        return values
+    if hold or known.sum() < 2:
+        return values[known][np.maximum(np.cumsum(known) - 1, 0)]
+    from scipy.interpolate import Akima1DInterpolator
+
+    curve = Akima1DInterpolator(ts[known], values[known], method="makima")
+    return np.where(known, values, curve(np.clip(ts, ts[known][0], ts[known][-1])))
+
+
+def long_gaps(ts: Series, values: Series) -> Bool[np.ndarray, " samples-1"]:
+    """The steps that lie in a stretch where the input was not recorded."""
+    known = ts[~np.isnan(values)]
+    if known.size < 3 or np.nanmin(values) == np.nanmax(values):
+        return np.zeros(len(ts) - 1, bool)
+    gaps = np.diff([ts[0], *known, ts[-1]])
+    beside = np.maximum(np.append(gaps[1:], 0), np.insert(gaps[:-1], 0, 0))
+    long = gaps > LONG_GAP * np.maximum(beside, np.median(gaps[1:-1]))
+    return long[np.searchsorted(known, ts[:-1], side="right")]

@@ -1,0 +1,69 @@
+"""A report's equations as LaTeX, in which every name stays text."""
+
+import re
+
+import sympy
+from sympy.printing.latex import LatexPrinter, greek_letters_set
+
+from .fitted import Fitted
+from .notation import left_sides, printable, with_error
+from .terms import Term
+
+TERMS_PER_LINE = 4
+
+# Each is set outside \text, where LaTeX, MathJax and KaTeX agree on it.
+_SPECIAL = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\backslash{}",
+    "^": r"\hat{\ }",
+    "~": r"{\sim}",
+    "<": r"{<}",
+    ">": r"{>}",
+}
+
+
+def to_latex(fitted: Fitted, errors: bool) -> str:
+    """An `aligned` environment with a line for each equation."""
+    lines, velocities = [], fitted.experiment.velocities
+    for state, order, terms in left_sides(fitted.terms, velocities):
+        pieces = [
+            r"\\ &\quad " * (index > 0 and index % TERMS_PER_LINE == 0)
+            + ("- " if term.coefficient < 0 else "+ " * (index > 0))
+            + _term(fitted, term, errors)
+            for index, term in enumerate(terms)
+        ]
+        lines.append("{" + _name(state) + "}" + "'" * order + " &= " + (" ".join(pieces) or "0"))
+        if order == 2:
+            lines.append(f"{_name(velocities[state])} &= {{{_name(state)}}}'")
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+def _term(fitted: Fitted, term: Term, errors: bool) -> str:
+    number, error = map(_number, with_error(abs(term.coefficient), fitted.error(term)))
+    if errors and term.gradient.any():
+        number = rf"({number} \pm {error})"
+    if term.factor == 1:
+        return number
+    factor = _Printer({"mul_symbol": r"\,"}).doprint(term.factor)
+    factor = rf"\left({factor}\right)" if term.factor.is_Add else factor
+    return factor if number == "1" else rf"{number}\,{factor}"
+
+
+def _number(text: str) -> str:
+    powered = re.sub(r"e([-+]\d+)", lambda power: rf" \times 10^{{{int(power[1])}}}", text)
+    return powered.replace("inf", r"\infty").replace("nan", "?")
+
+
+def _name(name: str) -> str:
+    stem = re.fullmatch(r"([A-Za-z]+)(?:_([A-Za-z]|\d+)|(\d+))?", name, re.ASCII)
+    if stem and (len(stem[1]) == 1 or stem[1] in greek_letters_set):
+        return sympy.latex(sympy.Symbol(name))
+    pieces = re.split(f"([{re.escape(''.join(_SPECIAL))}])", printable(name))
+    return "".join(_SPECIAL.get(piece) or rf"\text{{{piece}}}" for piece in pieces if piece)
+
+
+class _Printer(LatexPrinter):
+    def _print_Symbol(self, expr: sympy.Symbol, style: str = "plain") -> str:
+        return _name(expr.name)
+
+    def _print_Float(self, expr: sympy.Float) -> str:
+        return _number(f"{float(expr):.5g}")

@@ -1,0 +1,88 @@
+"""Numbers, names and expressions as text: for people, and for SymPy to read back."""
+
+import builtins
+import keyword
+import math
+from collections.abc import Iterator, Mapping
+
+import sympy
+from sympy.printing.str import StrPrinter
+
+from .terms import Term
+
+MAX_DIGITS = 7
+
+
+def with_error(value: float, error: float) -> tuple[str, str]:
+    """The error to two digits, and the value to match it, but never to fewer than three."""
+    if not (value and 0 < error < math.inf):
+        return f"{value:.{MAX_DIGITS if error == 0 else 3}g}", f"{error:.2g}"
+    digits = max(3, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2)
+    if digits > MAX_DIGITS:
+        return f"{value:.{MAX_DIGITS}g}", f"{error:.2g}"
+    return _significant(value, digits), _significant(error, 2)
+
+
+def _significant(value: float, digits: int) -> str:
+    if 1 <= abs(value) < 1e5 and abs(value) >= 10**digits - 0.5:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".")
+
+
+def quoted(name: str) -> str:
+    """A name as a formula would write it."""
+    return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
+
+
+def printable(text: str) -> str:
+    """Text in which no name can command the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class _Readable(StrPrinter):
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:
+        return quoted(expr.name)
+
+    def _print_Float(self, expr: sympy.Float) -> str:
+        return f"{float(expr):.5g}"
+
+
+class _Parsable(StrPrinter):
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:
+        name = expr.name
+        taken = keyword.iskeyword(name) or hasattr(sympy, name) or hasattr(builtins, name)
+        return name if name.isidentifier() and name.isascii() and not taken else f"Symbol({name!r})"
+
+    def _print_Float(self, expr: sympy.Float) -> str:
+        return repr(float(expr))
+
+
+def readable(expression: sympy.Expr) -> str:
+    """An expression with short numbers."""
+    return _Readable().doprint(expression)
+
+
+def parsable(expression: sympy.Expr) -> str:
+    """Text that SymPy reads back at full precision, even with names such as S, I or lambda."""
+    return _Parsable().doprint(expression)
+
+
+def left_sides(
+    system: Mapping[str, list[Term]], velocities: Mapping[str, str]
+) -> Iterator[tuple[str, int, list[Term]]]:
+    """(state, order, terms) of each equation, with x' = x_t and x_t' = f joined into x'' = f."""
+    joined = {
+        position: velocity
+        for position, velocity in velocities.items()
+        if [(t.coefficient, str(t.factor)) for t in system[position]] == [(1, velocity)]
+    }
+    for state, terms in system.items():
+        if state not in joined.values():
+            order, terms = (2, system[joined[state]]) if state in joined else (1, terms)
+            yield state, order, sorted(terms, key=_simplest_first)
+
+
+def _simplest_first(term: Term) -> tuple[int, str]:
+    powers = [part.as_base_exp() for part in sympy.Mul.make_args(term.factor) if part != 1]
+    degree = sum(int(n) if base.is_Symbol and n.is_Integer and n > 0 else 9 for base, n in powers)
+    return degree, str(term.factor)
