@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
@@ -14,14 +13,6 @@ from .mesh import centre_and_scale, to_mesh
 from .trajectory import Trajectory
 
 _ITERATIONS = 20
-# The state is (x, x', x''), and x''' is white noise. Over a step h, entry (i, j) of the
-# transition and of the process covariance is a power of h times a constant.
-_ORDERS = np.arange(3)
-_FACTORIALS = np.array([1, 1, 2])
-_TRANSITION_POWERS = np.maximum(_ORDERS - _ORDERS[:, None], 0)
-_TRANSITION = np.triu(1 / _FACTORIALS[_TRANSITION_POWERS])
-_PROCESS_POWERS = 5 - _ORDERS - _ORDERS[:, None]
-_PROCESS = 1 / (_PROCESS_POWERS * np.outer(_FACTORIALS[::-1], _FACTORIALS[::-1]))
 
 
 class Smoothed(NamedTuple):
@@ -52,11 +43,14 @@ def _spline(
     observed: Bool[Array, " samples"],
 ) -> tuple[Float[Array, "samples 3"], Float[Array, ""]]:
     """The spline with its two derivatives, and the noise, for values and steps near 1."""
+    # The state is (x, x', x''), and x''' is white noise.
     h, restart, dtype = steps[:, None, None], fresh[:, None, None], ys.dtype
-    transition = jnp.where(restart, 0, _TRANSITION.astype(dtype) * h**_TRANSITION_POWERS)
-    roughness = _PROCESS.astype(dtype) * h**_PROCESS_POWERS
+    orders, factorials = jnp.arange(3), jnp.array([1, 1, 2], dtype)
+    ahead, powers = jnp.maximum(orders - orders[:, None], 0), 5 - orders - orders[:, None]
+    transition = jnp.where(restart, 0, jnp.triu(h**ahead / factorials[ahead]))
+    roughness = h**powers / (powers * jnp.outer(factorials[::-1], factorials[::-1]))
     prior = restart * jnp.diag(jnp.array([10, 1, 1], dtype))
-    measured, seen = ys[:, None] * (_ORDERS == 0), observed[:, None] & (_ORDERS == 0)
+    measured, seen = ys[:, None] * (orders == 0), observed[:, None] & (orders == 0)
     zeros, floor = jnp.zeros((3, 3), dtype), least_variance(jnp.ones((), dtype))
 
     def iterate(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
