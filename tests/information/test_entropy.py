@@ -1,3 +1,5 @@
+import re
+
 import copent
 import jax
 import jax.numpy as jnp
@@ -27,7 +29,7 @@ def test_uncorrected_is_minus_copent(x64, columns, k):
 @pytest.mark.parametrize("columns", [2, 3, 4])
 @pytest.mark.parametrize("correlation", [0, 0.5, 0.9, 0.99])
 def test_bias_against_the_gaussian_closed_form(columns, correlation):
-    cases = [gaussian(columns, correlation, seed) for seed in range(20)]
+    cases = [gaussian(columns, correlation, seed) for seed in range(150)]
     assert abs(np.mean([jaxsid.copula_entropy(x) - exact for x, exact in cases])) < 0.06
 
 
@@ -81,7 +83,7 @@ def test_gradient_is_zero_as_ranks_are_piecewise_constant():
 def test_lowers_for_accelerators_without_callbacks(samples):
     x = jax.ShapeDtypeStruct((2, samples, 2), jnp.float32)
     exported = jax.export.export(batched_table, platforms=["cuda", "tpu"])(x, x)
-    assert "callback" not in exported.mlir_module()
+    assert set(re.findall(r"custom_call @([\w.]+)", exported.mlir_module())) <= {"mhlo.topk"}
 
 
 @pytest.mark.parametrize(
