@@ -50,11 +50,14 @@ def to_mesh(trajectory: Trajectory) -> Mesh:
     )
 
 
-def centre_and_scale(mesh: Mesh) -> tuple[Float[Array, " dim"], Float[Array, " dim"]]:
+def centre_and_scale(
+    ys: Float[Array, "nodes dim"], observed: Bool[Array, "nodes dim"]
+) -> tuple[Float[Array, " dim"], Float[Array, " dim"]]:
     """Each state's mean and spread. One that never varies takes its size, or 1, as its spread."""
-    xp = mesh.ys.__array_namespace__()
-    weights = (mesh.observed / xp.maximum(mesh.observed.sum(0), 1)).astype(mesh.ys.dtype)
-    centre = (weights * mesh.ys).sum(0)
-    variance = (weights * (mesh.ys - centre) ** 2).sum(0)
+    xp = ys.__array_namespace__()
+    weights = (observed / xp.maximum(observed.sum(0), 1)).astype(ys.dtype)
+    centre = (weights * ys).sum(0)
+    centre += (weights * (ys - centre)).sum(0)
+    variance = (weights * (ys - centre) ** 2).sum(0)
     varies = variance > (100 * xp.finfo(variance.dtype).eps * centre) ** 2
     return centre, xp.sqrt(xp.where(varies, variance, xp.where(centre == 0, 1, centre**2)))

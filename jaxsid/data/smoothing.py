@@ -27,7 +27,7 @@ class Smoothed(NamedTuple):
 def smooth(trajectory: Trajectory) -> Smoothed:
     """A quintic smoothing spline through each state, as stiff as its marginal likelihood asks."""
     mesh = to_mesh(trajectory)
-    centre, scale = centre_and_scale(mesh)
+    centre, scale = centre_and_scale(mesh.ys, mesh.observed)
     unit = mesh.steps.sum() / (mesh.steps > 0).sum()
     ys = jnp.where(mesh.observed, (mesh.ys - centre) / scale, 0)
     curves, noise = jax.vmap(_spline, (None, None, 1, 1), (1, 0))(

@@ -1,0 +1,160 @@
+"""The functions that the search may offer, family by family, each with its price.
+
+A price is in units of chi-squared, and comes on top of what any term costs. A degree costs 1.5.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+from sympy import Abs, cos, exp, log, sign, sin, sqrt, tanh
+
+from .terms import Constant
+
+DEGREE_PRICE = 1.5
+# For each constant that is fitted inside a term.
+CONSTANT_PRICE = 7.0
+
+# A function and its price.
+Priced = tuple[Any, float]
+Values = Mapping[sympy.Symbol, np.ndarray]
+
+
+@functools.lru_cache(maxsize=256)
+def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced, ...]:
+    """Every monomial up to `degree`, by rising degree."""
+    return tuple(
+        (sympy.Mul(*factors), DEGREE_PRICE * count)
+        for count in range(degree + 1)
+        for factors in itertools.combinations_with_replacement(variables, count)
+    )
+
+
+def times(left: Sequence[Priced], right: Sequence[Priced]) -> list[Priced]:
+    """Every product of a function from each side, at the sum of their prices."""
+    return [(_product(f, g), p + q) for (f, p), (g, q) in itertools.product(left, right)]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _product(left: Any, right: Any) -> Any:
+    return left * right
+
+
+def _is_angle(values: np.ndarray) -> bool:
+    """Whether the sine differs from its first-order form on the data, and the samples resolve it."""
+    return np.ptp(values) > 0.2 and np.median(np.abs(np.diff(values))) < 1
+
+
+def waves(values: Values) -> list[Priced]:
+    """Sines and cosines of each variable, in radians or degrees."""
+    angles = [(z, 3.0) for z, data in values.items() if _is_angle(data)]
+    degrees = [z for z, data in values.items() if np.ptp(data) > 30 and _is_angle(np.radians(data))]
+    angles += [(sympy.pi * z / 180, 6.0) for z in degrees]
+    return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
+
+
+def plain_functions(values: Values) -> list[Priced]:
+    """Functions with no constant inside, where they are defined on the data."""
+    found = waves(values)
+    for (y, first), (z, second) in itertools.combinations(values.items(), 2):
+        if _is_angle(first - second):
+            found += [(sin(y - z), 5.0), (cos(y - z), 6.0)]
+    for z, data in values.items():
+        low, high = data.min(), data.max()
+        if max(-low, high) < 30 and high - low > 0.2:
+            found += [(exp(z), 6.0), (exp(-z), 6.0)]
+        if low > 0:
+            found += [(log(z), 6.0), (sqrt(z), 6.0)]
+        if low > 0 or high < 0:
+            found += [(1 / z, 6.0), (1 / z**2, 8.0)]
+        if low < 0 < high:
+            found += [(Abs(z), 6.0), (sign(z), 6.0)]
+        if _is_angle(data):
+            found += [(f, 8.0) for f, pole in [(sin(z) / cos(z), np.cos), (cos(z) / sin(z), np.sin)] if np.ptp(np.sign(pole(data))) == 0]
+    return found
+
+
+class Shape(NamedTuple):
+    """Functions that share fitted constants, at one first guess of those constants."""
+
+    family: str
+    functions: tuple[Priced, ...]
+    constants: dict[sympy.Symbol, Constant]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _instance(family: str, variables: tuple[sympy.Symbol, ...], index: int) -> tuple[Any, ...]:
+    """The label, functions and constants of one member. Each member has symbols of its own."""
+    label = f"{family}({', '.join(map(str, variables))})"
+    form = _FORMS[family]
+    count = form.__code__.co_argcount - len(variables)
+    symbols = [sympy.Symbol(f"{label} {index} {place}") for place in range(count)]
+    return label, tuple(form(*variables, *symbols)), symbols
+
+
+_FORMS = {
+    "saturation": lambda z, k: [(z / (k + z), 3.0), (1 / (k + z), 4.0)],
+    "hill2": lambda z, k: [(z**2 / (k + z**2), 4.5), (1 / (k + z**2), 4.5), (z / (k + z**2), 5.0)],
+    "hill": lambda z, k, n: [(z**n / (k**n + z**n), 4.0), (1 / (k**n + z**n), 4.0)],
+    "sigmoid": lambda z, a, b: [(1 / (1 + exp(b - a * z)), 4.0)],
+    "tanh": lambda z, a: [(tanh(a * z), 6.0)],
+    "exponential": lambda z, a: [(exp(a * z), 5.0)],
+    "power": lambda z, p: [(z**p, 6.0)],
+    "wave": lambda z, a: [(sin(a * z), 6.0), (cos(a * z), 6.0)],
+    "phase": lambda z, a, b: [(sin(a * z + b), 6.0)],
+    "competition": lambda y, z, a, b: [(1 / (1 + a * y + b * z), 4.0)],
+    "binding": lambda y, z, k: [(1 / (k + y * z), 6.0)],
+}
+
+
+def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """For each family in one variable, first guesses that cover the range of the data."""
+    low, high = float(data.min()), float(data.max())
+    span, top = high - low, max(-low, high)
+
+    def positive(guess: float, lower: float = 0) -> Constant:
+        return Constant(guess, lower + 1e-6 * guess, 1e3 * guess)
+
+    for share in (0.03, 0.1, 0.3, 1, 3):
+        if low > -0.01 * high:
+            yield "saturation", positive(share * top, max(0, -2 * low))
+        yield "hill2", positive((share * top) ** 2)
+    for share in (0.15, 0.5, 0.85):
+        centre = low + share * span
+        if low > 0:
+            yield "hill", positive(centre), Constant(4.0, 0.5, 12)
+        for slope in (-12 / span, -4 / span, 4 / span, 12 / span):
+            yield "sigmoid", Constant(slope), Constant(slope * centre, reach=1.0)
+    for rate in (1 / span, 3 / span, 9 / span):
+        if rate * top < 50:
+            yield "exponential", Constant(rate)
+            yield "exponential", Constant(-rate)
+        if low < 0 < high:
+            yield "tanh", positive(3 * rate)
+    if low > 0:
+        for power in (-0.5, 0.5, 1.5, 2.5):
+            yield "power", Constant(power, -6, 6, reach=0.3)
+    for turn in (2, 4, 6, 9, 12):
+        yield "wave", positive(turn / span)
+
+
+def shapes(values: Values) -> list[Shape]:
+    """Members of the families with a constant inside, where they are defined on the data."""
+    varying = {z: data for z, data in values.items() if np.ptp(data) > 1e-6 * np.abs(data).max()}
+    members = [((z,), guess) for z, data in varying.items() for guess in _guesses(data)]
+    positive = {z: data for z, data in varying.items() if data.min() >= 0}
+    for (y, first), (z, second) in itertools.combinations(positive.items(), 2):
+        for share in (0.1, 1):
+            rates = (Constant(1 / (share * data.max()), 0) for data in (first, second))
+            members.append(((y, z), ("competition", *rates)))
+            if (bound := share * (first * second).max()) > 0:
+                members.append(((y, z), ("binding", Constant(bound, 1e-6 * bound))))
+    found, counts = [], {}
+    for variables, (family, *constants) in members:
+        counts[family, variables] = index = counts.get((family, variables), -1) + 1
+        label, functions, symbols = _instance(family, variables, index)
+        found.append(Shape(label, functions, dict(zip(symbols, constants, strict=True))))
+    return found

@@ -1,0 +1,121 @@
+"""A first record, curve and noise level, from the measurements alone."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..numerics.variances import least_variance
+from .record import Record, Samples, spread
+
+# A spike stands out of its neighbours by this many times both their range and the noise.
+_SPIKE = 5.0
+
+
+def first_guess(
+    samples: Samples, velocities: dict[int, int]
+) -> tuple[Record, Float[np.ndarray, "samples dim"], Float[np.ndarray, "3 dim"]]:
+    """The record, states and noise levels to start from. `velocities` maps positions to theirs."""
+    excluded, variances = np.zeros(samples.ys.shape, bool), np.zeros(samples.ys.shape[1])
+    for state, measured in enumerate(samples.measured.T):
+        series = samples.ts[measured], samples.ys[measured, state], samples.run[measured]
+        variances[state] = _noise_variance(*series)
+        excluded[measured, state] = _spikes(*series[1:], np.sqrt(variances[state]))
+    ys = np.where(excluded, np.nan, samples.ys)
+    xs = np.column_stack([_filled(samples, column) for column in ys.T])
+    scale, seen = spread(ys), samples.measured.any(0)
+    for position, velocity in velocities.items():
+        if not seen[velocity]:
+            xs[:, velocity] = _slope(samples, xs[:, position])
+            rate = spread(xs[:, [velocity]])[0]
+            scale[velocity] = rate if xs[:, velocity].any() else scale[position] / samples.steps.sum()
+    least = np.maximum(least_variance(scale), [_rounding(column) ** 2 / 12 for column in ys.T])  # type: ignore[arg-type]
+    variances = np.clip(np.where(variances > 0, variances, 1e-4 * scale**2), least, scale**2)
+    record = Record(
+        samples,
+        sample=np.arange(len(xs)),
+        fraction=np.ones(len(xs)),
+        restarts=_long_gaps(samples, xs[:, seen] / scale[seen]),
+        excluded=excluded,
+        magnitude=xs**2,
+        slack=np.zeros_like(xs),
+        scale=scale,
+        least_noise=least,
+    )
+    step = np.median(samples.steps[samples.steps > 0])
+    # The model's error starts as large as the noise, or as a hundredth of the signal's own steps.
+    moves = np.mean((np.diff(xs, axis=0) ** 2)[~samples.first[1:]], axis=0)
+    process = np.maximum(variances, 1e-2 * moves) / step
+    process[list(velocities)] = 0
+    noise = np.stack([variances, 0.1 * variances / record.sizes.magnitude * seen, process])
+    return record, xs, noise
+
+
+def _noise_variance(ts: np.ndarray, ys: np.ndarray, run: np.ndarray) -> float:
+    """The least that divided differences of any low order give, since the signal only adds."""
+    estimates = []
+    for size in range(3, min(len(ts), 7) + 1):
+        times, values, runs = (sliding_window_view(array[:20_000], size) for array in (ts, ys, run))
+        within = runs[:, 0] == runs[:, -1]
+        if within.sum() < size:
+            break
+        times = times[within] - times[within, :1]
+        gaps = (times[:, :, None] - times[:, None, :]) / times[:, -1:, None]
+        weights = 1 / (gaps + np.eye(size)).prod(-1)
+        squares = (weights * values[within]).sum(1) ** 2 / (weights**2).sum(1)
+        # Clipping at a high quantile keeps outliers and sharp transients from counting.
+        estimates.append(1.7 * np.minimum(squares, np.quantile(squares, 0.75)).mean())
+    return min(estimates, default=0.0)
+
+
+def _spikes(ys: np.ndarray, run: np.ndarray, noise: float) -> Bool[np.ndarray, " samples"]:
+    """Single values far outside their neighbours. The fitted model reviews them later."""
+    if len(ys) < 20:
+        return np.zeros(len(ys), bool)
+    values, runs = (sliding_window_view(np.pad(array, 3, "reflect"), 7) for array in (ys, run))
+    around = np.sort(np.delete(values, 3, axis=1), axis=1)
+    low, high = around[:, 1], around[:, -2]
+    beyond = np.maximum(ys - high, low - ys)
+    spikes = beyond > np.maximum(_SPIKE * noise, high - low)
+    # At the edge of a run, a fast transient looks the same, unless the value is absurd.
+    inner = (runs == run[:, None]).all(1)
+    inner[:3] = inner[-3:] = False
+    absurd = beyond > 20 * np.ptp(np.quantile(ys, [0.03, 0.97]))
+    return spikes & (inner | (absurd & (np.abs(ys - values[:, [2, 4]].mean(1)) > 0.9 * beyond)))
+
+
+def _filled(samples: Samples, ys: np.ndarray) -> np.ndarray:
+    """Missing values interpolated within each run, or at the mean where a run has none."""
+    known = np.isfinite(ys)
+    filled = np.where(known, ys, ys[known].mean() if known.any() else 1.0)
+    if not known.all():
+        for rows in np.split(np.arange(len(ys)), np.flatnonzero(samples.first)[1:]):
+            if (have := rows[known[rows]]).size:
+                filled[rows] = np.interp(samples.ts[rows], samples.ts[have], ys[have])
+    return filled
+
+
+def _slope(samples: Samples, xs: np.ndarray) -> np.ndarray:
+    """Central differences within each run."""
+    rises = np.where(samples.first, 0, np.diff(xs, prepend=xs[0]))
+    spans = samples.steps + np.roll(samples.steps, -1)
+    return (rises + np.roll(rises, -1)) / np.where(spans > 0, spans, 1)
+
+
+def _rounding(ys: np.ndarray) -> float:
+    """The step that the values were rounded to, or zero."""
+    known = ys[np.isfinite(ys)]
+    gaps = np.diff(np.unique(known))
+    # Without repeated values, the noise covers the rounding anyway.
+    if len(gaps) < 3 or len(gaps) == len(known) - 1:
+        return 0.0
+    multiples = gaps / gaps.min()
+    return gaps.min() if np.abs(multiples - np.round(multiples)).mean() < 0.02 else 0.0
+
+
+def _long_gaps(samples: Samples, xs: np.ndarray) -> Bool[np.ndarray, " samples"]:
+    """Samples after a pause in which the states may have gone anywhere."""
+    steps = samples.steps
+    usual = (steps > 0) & (steps <= np.quantile(steps[steps > 0], 0.75))
+    moves = np.diff(xs, axis=0, prepend=xs[:1])[usual]
+    speed = np.sqrt((moves**2).mean(0).max(initial=0)) / steps[usual].mean()
+    return (steps > 8 * steps[usual].max()) & (steps * speed > 2)

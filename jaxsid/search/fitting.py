@@ -1,0 +1,185 @@
+"""One choice of terms, fitted until it settles, and the comparison of two such fits."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import sympy
+from jaxtyping import Bool, Float
+
+from ..numerics.least_squares import solve_triangle
+from ..solvers.iteration import Estimate, Proposal, begin, improve
+from ..solvers.whitening import Corrected
+from .families import CONSTANT_PRICE
+from .record import Record
+from .structure import Structure
+from .terms import ProgramField, Term, assemble
+
+_ITERATIONS = 40
+# A change in the deviance that no decision hangs on.
+_SETTLED = 0.2
+
+_solve = jax.jit(solve_triangle)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A model with its states and noise levels. Its parameters are coefficients, then constants."""
+
+    structure: Structure
+    record: Record
+    terms: tuple[Term, ...]
+    constants: tuple[sympy.Symbol, ...]
+    field: ProgramField
+    estimate: Estimate
+    covariance: Float[np.ndarray, "width width"]
+    corrected: Corrected
+    # The filter's covariance and mean at the last node.
+    end: tuple[np.ndarray, np.ndarray]
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return len(self.terms) + len(self.constants)
+
+    @property
+    def values(self) -> dict[Any, float]:
+        """The coefficient of each term and the value of each constant."""
+        return dict(zip((*self.terms, *self.constants), self.estimate.parameters.tolist(), strict=False))
+
+    @property
+    def xs(self) -> Float[np.ndarray, "nodes dim"]:
+        """The estimated states, without padding."""
+        return np.asarray(self.estimate.xs[: len(self.record)])
+
+    @property
+    def deviance(self) -> float:
+        """−2 log of the marginal likelihood."""
+        return float(self.estimate.deviance)
+
+    @functools.cached_property
+    def price(self) -> float:
+        """What the model costs for its complexity."""
+        return price_of(self.structure, self.record, self.terms)
+
+    @functools.cached_property
+    def redundancy(self) -> float:
+        """How many innovations carry the information of one: 1 unless they are correlated."""
+        innovations = np.asarray(self.corrected.innovations)[self.record.at_samples]
+        used = self.record.used
+        return max(_correlation_time(e[rows]) for e, rows in zip(innovations.T, used.T, strict=True))
+
+    def excess(self, other: "Fit") -> float:
+        """How much worse this fit scores than `other`; negative if it is better.
+
+        Correlated innovations overstate the evidence, so the difference in deviance is discounted
+        by the redundancy of the closer fit. That is 1 for a model that leaves only white noise.
+        """
+        if not np.isfinite(self.deviance + other.deviance):
+            return -np.inf if np.isfinite(self.deviance) else np.inf
+        closer = min(self, other, key=lambda fit: fit.deviance)
+        return (self.deviance - other.deviance) / closer.redundancy + self.price - other.price
+
+
+def _correlation_time(series: np.ndarray) -> float:
+    """1 + 2 Σ autocorrelations, up to the first that is not significantly positive."""
+    count = len(series)
+    if count < 8 or not series[1:] @ series[:-1] > 2.5 * (series @ series) / np.sqrt(count):
+        return 1.0
+    spectrum = np.abs(np.fft.rfft(series, 2 * count)) ** 2
+    correlations = np.fft.irfft(spectrum)[1:count] / (series @ series)
+    return 1 + 2 * correlations[: np.argmax(correlations < 1 / np.sqrt(count))].sum()
+
+
+def entry_price(structure: Structure, record: Record) -> float:
+    """What any term costs: BIC's share, and more where there are more ways to be wrong."""
+    return np.log(record.rows) + ENTRY + 1.5 * np.log(len(structure.variables))
+
+ENTRY = 1.4
+
+def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Symbol, ...]:
+    """The constants that a model with these terms has to fit."""
+    symbols = set().union(
+        *(term.symbols for term in terms), *(entry.free_symbols for _, entry in structure.offset)
+    )
+    return tuple(sorted(symbols.difference(structure.variables), key=lambda symbol: symbol.name))
+
+
+def price_of(structure: Structure, record: Record, terms: Sequence[Term]) -> float:
+    """The price of the terms and of the constants inside them, raised where data are few."""
+    inside = set().union(*(term.function.free_symbols for term in terms))
+    constants = len(inside.difference(structure.variables))
+    total = sum(term.price for term in terms) + len(terms) * entry_price(structure, record)
+    spare = record.rows - len(terms) - constants - len(structure.states)
+    return (total + CONSTANT_PRICE * constants) * record.rows / max(spare, 1e-3)
+
+
+def settle(
+    structure: Structure,
+    record: Record,
+    terms: Sequence[Term],
+    values: Mapping[Any, float],
+    xs: Float[np.ndarray, "nodes dim"],
+    noise: Float[np.ndarray, "3 dim"],
+    *,
+    iterations: int = _ITERATIONS,
+    hopeless: float = np.inf,
+) -> Fit:
+    """Iterate from `values`, `xs` and `noise`. Give up on a deviance that stays above `hopeless`."""
+    constants = constants_of(structure, terms)
+    field = assemble(structure.states, structure.inputs, structure.offset, terms, constants)
+    known = [structure.constants[symbol] for symbol in constants]
+    width = field.columns.shape[1]
+
+    def padded(for_terms: list[float], for_constants: list[float]) -> np.ndarray:
+        return np.array(for_terms + for_constants + [0.0] * (width - len(terms) - len(known)))
+
+    lower = padded([0 if t.direction.damping else -np.inf for t in terms], [c.lower for c in known])
+    upper = padded([np.inf] * len(terms), [constant.upper for constant in known])
+    reach = padded([np.inf] * len(terms), [constant.reach for constant in known])
+    parameters = padded(
+        [values.get(term, 0.0) for term in terms],
+        [values.get(symbol, c.guess) for symbol, c in zip(constants, known, strict=True)],
+    )
+    keep: Bool[np.ndarray, " width"] = np.arange(width) < len(terms) + len(known)
+
+    def propose(triangle: Any, parameters: Any) -> Proposal:
+        # A constant may halve or double in one step, since the field is not linear in it.
+        down = np.maximum(reach, np.maximum(parameters / 2, -parameters))
+        up = np.maximum(reach, np.maximum(parameters, -parameters / 2))
+        box = np.maximum(lower - parameters, -down), np.minimum(upper - parameters, up)
+        change, covariance, _ = _solve(triangle, keep, *box)
+        return Proposal(change, covariance, keep)  # type: ignore[arg-type]
+
+    on_device = jax.device_put(field)
+    estimate: Any = begin(record.pad(xs), np.clip(parameters, lower, upper), noise)  # type: ignore[arg-type]
+    for count in range(1, iterations + 1):
+        estimate, proposal, whitened, corrected = improve(
+            on_device, record.pieces, record.sizes, estimate, propose
+        )
+        STAT[0]+=1;STAT[1]+=len(record.pieces)
+        stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
+        if stuck or estimate.unrest < _SETTLED:
+            break
+        if count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest:
+            break
+    end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
+    fit = Fit(structure, record, tuple(terms), constants, field, estimate, proposal.covariance, corrected, end)
+    if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.redundancy:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
+    return fit
+
+import os
+DEBUG=os.environ.get("DEBUG"); STAT=[0,0]
+def show(fit):
+    v=fit.values
+    num={s:sympy.Float(v[s],3) for s in fit.constants}
+    return " | ".join(" ".join(f"{v[t]:+.3g}*{t.function.xreplace(num)}" for t in fit.terms if t.direction==d) for d in fit.structure.directions)+str({s:n for s,n in num.items() if ' ' not in s.name} or '')
+
+
+def refit(fit: Fit, terms: Sequence[Term], values: Mapping[Any, float], **options: Any) -> Fit:
+    """Other terms on the same record, starting from the states and noise levels of `fit`."""
+    noise = np.asarray(fit.estimate.noise)
+    return settle(fit.structure, fit.record, terms, {**fit.values, **values}, fit.xs, noise, **options)

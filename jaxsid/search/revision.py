@@ -1,0 +1,118 @@
+"""What a fitted model says about its record: where steps are too long, and how to weight."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..solvers.whitening import hermite
+from .fitting import Fit, settle
+from .record import PIECE, Record
+from .terms import ProgramField
+
+# The quadrature's error over one step may be this share of the noise.
+_TOLERANCE = 3e-3
+# What remains of it enters as process noise, magnified because it adds up from step to step.
+_COHERENCE = 10.0
+# A measurement this many standard deviations from all the others is an outlier.
+_OUTLIER = 5.0
+
+
+@jax.jit
+def _slopes(field: ProgramField, parameters: Array, xs: Array, us: Array) -> tuple[Array, Array]:
+    return field.linearise(parameters, xs, us)[:2]
+
+
+def slopes(fit: Fit, xs: np.ndarray, us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The fit's field and its Jacobian at any number of points."""
+    record, field, count = fit.record, jax.device_put(fit.field), -(-len(xs) // PIECE)
+    pieces = zip(np.split(record.pad(xs), count), np.split(record.pad(us), count), strict=True)
+    parts = [_slopes(field, fit.estimate.parameters, *piece) for piece in pieces]
+    values, jacobians = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
+    return values, jacobians
+
+
+def inputs_at(us: Any, share: Any) -> Any:
+    """The parabola through the inputs at the start, middle and end of each step."""
+    start, middle, end = us[..., 0, :], us[..., 1, :], us[..., 2, :]
+    return start + share * (end - start) + (4 * middle - 2 * start - 2 * end) * share * (1 - share)
+
+
+def _step_errors(fit: Fit) -> tuple[Float[np.ndarray, "nodes dim"], Any]:
+    """The error of the Hermite-Simpson rule on each step, and the field at both ends."""
+    mesh, xs = fit.record.mesh, fit.xs
+    h, ends = mesh.steps[:, None], (np.roll(xs, 1, 0), xs)
+    f0, f4 = (slopes(fit, ends[side], mesh.us[:, 2 * side])[0] for side in (0, 1))
+    (f1, _), (f2, jacobian), (f3, _) = (
+        slopes(fit, hermite(share, h, ends, (f0, f4)), inputs_at(mesh.us, share))  # type: ignore[arg-type]
+        for share in (0.25, 0.5, 0.75)
+    )
+    # Boole's rule less Simpson's, and what the cubic's own error adds: h⁵ J f‴ / 720.
+    quadrature = h * 4 / 45 * (f0 - 4 * f1 + 6 * f2 - 4 * f3 + f4)
+    cubic = h**2 * 2 / 45 * np.einsum("nij,nj->ni", jacobian, f4 - 2 * f3 + 2 * f1 - f0)
+    errors = np.nan_to_num(np.abs(quadrature) + np.abs(cubic), nan=np.inf)
+    return np.minimum(errors, fit.record.scale), (f0, f4)
+
+
+def _noise_variances(fit: Fit) -> Float[np.ndarray, "nodes dim"]:
+    """The variance that a measurement would have at each node. Unmeasured states take the least."""
+    record, noise = fit.record, np.asarray(fit.estimate.noise)
+    variances, seen = noise[0] + noise[1] * fit.xs**2, record.sizes.counts > 0
+    least = (variances / record.scale**2)[:, seen].min(1, keepdims=True)
+    return np.where(seen, variances, least * record.scale**2)
+
+
+def _refined(fit: Fit) -> tuple[Record, np.ndarray]:
+    """Nodes added where the quadrature's error would show, within a budget, and their states."""
+    record, xs = fit.record, fit.xs
+    h, (errors, ends) = record.mesh.steps[:, None], _step_errors(fit)
+    allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + 0.03 * np.sqrt(fit.estimate.noise[2] * h)
+    # Cutting a step into k parts divides its error by k⁴.
+    need = (errors / allowed).max(1) ** 0.25
+    budget = max(6 * PIECE, 2 * len(record.at_samples), len(record))
+    while (parts := np.ceil(np.clip(need, 1, 8)).astype(int)).sum() > budget:
+        need = need * 0.9
+    finer, step, share = record.divided(parts)
+    before, after = np.roll(xs, 1, 0)[step], xs[step]
+    curve = hermite(share[:, None], h[step], (before, after), (ends[0][step], ends[1][step]))  # type: ignore[arg-type]
+    # On a stiff step the cubic overshoots wildly.
+    room = np.abs(after - before) / 4 + np.minimum(np.abs(before), np.abs(after)) / 2
+    curve = np.clip(np.nan_to_num(curve), np.minimum(before, after) - room, np.maximum(before, after) + room)
+    left = (errors / parts[:, None] ** 5)[step]
+    return replace(finer, slack=(_COHERENCE * left) ** 2), np.where(share[:, None] == 1, after, curve)
+
+
+def _outliers(fit: Fit) -> np.ndarray:
+    """Measurements far from what the model and all the other measurements predict."""
+    record, nodes = fit.record, fit.record.at_samples
+    spread = np.sqrt(_noise_variances(fit) + fit.corrected.variance[: len(record)])[nodes]
+    apart = np.where(record.excluded, (record.samples.ys - fit.xs[nodes]) / spread, fit.corrected.residuals[nodes])
+    apart = np.abs(np.where(record.samples.measured, apart, 0))
+    # An outlier drags the curve, and so makes its neighbours look wrong too.
+    dragging = np.where(record.excluded, 0, apart)
+    peaks = dragging >= np.maximum(np.roll(dragging, 1, 0), np.roll(dragging, -1, 0))
+    return np.where(record.excluded, apart > _OUTLIER - 1, peaks & (apart > _OUTLIER))
+
+
+def revise(fit: Fit) -> Fit:
+    """The same model on a record revised by it, or `fit` itself if nothing would change."""
+    record, nodes = fit.record, fit.record.at_samples
+    if not np.isfinite(fit.deviance):
+        return fit
+    magnitude = (fit.xs**2 + fit.corrected.variance[: len(record)])[nodes]
+    finer, xs = _refined(fit)
+    # Where the model itself is at fault, a large residual says nothing of the measurement.
+    excluded = _outliers(fit) & (record.excluded | (fit.redundancy < 2))
+    noise = np.asarray(fit.estimate.noise)
+    old, new = (noise[0] + noise[1] * values for values in (record.magnitude, magnitude))
+    reweighted = (np.log(new / old) ** 2 * record.used).sum() > 5
+    usual = (_COHERENCE * _TOLERANCE) ** 2 * _noise_variances(fit)[nodes] + noise[2] * record.mesh.steps[nodes, None]
+    was, now = (usual + each.slack[each.at_samples] for each in (record, finer))
+    slackened = np.abs(np.log(now / was)).max() > 2
+    coarse = len(finer) > len(record) and (len(finer) > 1.05 * len(record) or np.diff(finer.at_samples).max() > 2 * np.diff(nodes).max())
+    if not (reweighted or slackened or coarse or (excluded != record.excluded).any()):
+        return fit
+    finer = replace(finer, magnitude=magnitude, excluded=excluded)
+    return settle(fit.structure, finer, fit.terms, fit.values, xs, noise)

@@ -1,0 +1,117 @@
+"""One damped Gauss-Newton step on the states, the parameters and the noise levels together.
+
+The step takes its array library from the estimate. `Denoising` traces it into one loop; the
+search calls it with NumPy arrays, so that only the stages of the filter are compiled.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Bool, Float, Int
+
+from ..data.mesh import Mesh
+from ..numerics.variances import rebalance
+from .whitening import AbstractField, Corrected, Whitened, correct, whiten
+
+# The most that a noise variance changes in one step.
+_VARIANCE_STEP = 30.0
+
+
+class Sizes(NamedTuple):
+    """The sizes of a record, which give every tolerance its units."""
+
+    scale: Float[Array, " dim"]
+    # The least measurement variance, and the mean of the pattern that grows with the signal.
+    least_noise: Float[Array, " dim"]
+    magnitude: Float[Array, " dim"]
+    # The measurements of each state, and the length of all runs together.
+    counts: Int[Array, " dim"]
+    duration: Float[Array, ""]
+
+
+class Estimate(NamedTuple):
+    """Where the iteration stands."""
+
+    xs: Float[Array, "nodes dim"]
+    parameters: Float[Array, " parameters"]
+    # Variances: fixed, per square of the signal, and per unit time. A zero stays zero.
+    noise: Float[Array, "3 dim"]
+    pace: Float[Array, "3 dim"]
+    # The last step, and the share of a full step to take next.
+    shift: Float[Array, "nodes dim"]
+    change: Float[Array, " parameters"]
+    stride: Float[Array, ""]
+    # −2 log of the marginal likelihood before the last step, and how far it had still been moving.
+    deviance: Float[Array, ""]
+    unrest: Float[Array, ""]
+
+
+class Proposal(NamedTuple):
+    """The parameters that solve one linearised problem."""
+
+    change: Float[Array, " parameters"]
+    covariance: Float[Array, "parameters parameters"]
+    keep: Bool[Array, " parameters"]
+
+
+def begin(
+    xs: Float[Array, "nodes dim"],
+    parameters: Float[Array, " parameters"],
+    noise: Float[Array, "3 dim"],
+) -> Estimate:
+    """An estimate with no history."""
+    xp = xs.__array_namespace__()
+    one, never = xp.ones((), xs.dtype), xp.full((), xp.inf, xs.dtype)
+    return Estimate(xs, parameters, noise, 0 * noise, 0 * xs, 0 * parameters, one, never, never)
+
+
+def noise_floor(noise: Float[Array, "3 dim"], sizes: Sizes) -> Float[Array, "3 dim"]:
+    """Levels too small to matter beside the fixed noise, from which each can still grow back."""
+    xp = noise.__array_namespace__()
+    relative = xp.where(sizes.counts > 0, noise[0] / sizes.scale**2, xp.inf).min()
+    drift = 1e-2 * relative * sizes.scale**2 / (sizes.counts.max() * sizes.duration)
+    floor = xp.stack([sizes.least_noise, 1e-3 * noise[0] / sizes.magnitude, drift])
+    return xp.where(noise > 0, floor, 0).astype(noise.dtype)
+
+
+def improve(
+    field: AbstractField,
+    pieces: Sequence[Mesh],
+    sizes: Sizes,
+    estimate: Estimate,
+    propose: Callable[[Array, Array], Proposal],
+) -> tuple[Estimate, Proposal, Whitened, Corrected]:
+    """Take one step. `propose` gets the whitened triangle and the parameters."""
+    xs, parameters, noise = estimate[:3]
+    xp: Any = xs.__array_namespace__()
+    whitened = whiten(field, pieces, xs, parameters, noise, sizes.scale)
+    proposal = Proposal(*map(xp.asarray, propose(whitened.triangle, parameters)))
+    corrected = correct(whitened, pieces, proposal.change)
+    deviance = (corrected.innovations**2).sum() + whitened.log_determinant
+
+    # The parameters have absorbed part of the noise that would otherwise be seen.
+    rows = sizes.counts.sum()
+    seen, expected = corrected.pulls
+    seen = seen * (rows / xp.maximum(rows - proposal.keep.sum(), 1)).astype(xs.dtype)
+    levels, pace = rebalance(noise, estimate.pace, seen, expected, _VARIANCE_STEP)
+    levels = xp.maximum(levels, noise_floor(levels, sizes))
+    # A level that is still negligible hardly moves the deviance, however much it has to grow.
+    growing = ((seen > 1.5 * expected) & (noise > 0)).any()
+
+    step, last = corrected.shift / sizes.scale, estimate.shift / sizes.scale
+    overshot = (step * last).sum() < -0.5 * (last**2).sum()
+    stride = xp.clip(estimate.stride * xp.where(overshot, 0.5, 1.5), 0.1, 1).astype(xs.dtype)
+    share = stride / xp.maximum(xp.abs(step).max(), 1)
+    shift, change = share * corrected.shift, share * proposal.change
+    unrest = xp.abs(deviance - estimate.deviance) + growing + (share < stride)
+    forward = Estimate(
+        xs + shift, parameters + change, levels, pace, shift, change, stride, deviance, unrest
+    )
+    # A step that left the field's domain is taken back by half.
+    shift, change = estimate.shift / 2, estimate.change / 2
+    back = begin(xs - shift, parameters - change, noise)._replace(
+        shift=shift, change=change, stride=estimate.stride / 2
+    )
+    finite = xp.isfinite(deviance + step.sum() + levels.sum())
+    estimate = Estimate(*(xp.where(finite, *pair) for pair in zip(forward, back, strict=True)))
+    return estimate, proposal, whitened, corrected
