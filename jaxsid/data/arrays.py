@@ -27,7 +27,7 @@ def as_columns(name: str, values: Any, rows: tuple[int, ...]) -> Float[Array, "*
     if array.shape[:-1] != rows:
         expected = ", ".join(map(str, rows))
         raise DataError(
-            f"{name} has shape {array.shape}; it needs one row for each sample, ({expected}, columns)"
+            f"{name} has shape {array.shape}; it needs a row per sample, ({expected}, columns)"
         )
     return array
 

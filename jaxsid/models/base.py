@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..numerics.errors import DataError
-
 
 class Prior(NamedTuple):
     """What is known of each parameter before the data are seen."""
@@ -48,15 +46,6 @@ class AbstractModel(eqx.Module):
     def linear(self) -> bool:
         """Whether f is affine in θ within its bounds, so that one least-squares solve fits it."""
         return False
-
-    def flat_mask(self, mask: Bool[Array, "..."]) -> Bool[Array, " parameters"]:
-        """The flag of each parameter, from a mask in any form that this model knows."""
-        if mask.shape != self.parameters.shape:
-            raise DataError(
-                f"the mask has shape {mask.shape}; give one flag for each of the model's "
-                f"{self.parameters.size} parameters"
-            )
-        return mask
 
     def columns(
         self, x: Float[Array, " dim"], u: Float[Array, " inputs"] | None = None

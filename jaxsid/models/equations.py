@@ -78,7 +78,7 @@ class Equations(AbstractModel):
             array = xp.atleast_1d(xp.asarray(array, dtype))
             if array.shape[-1] != len(names):
                 raise DataError(
-                    f"expected one value for each of {', '.join(names)}, and got shape {array.shape}"
+                    f"expected one value for each of {', '.join(names)}, not shape {array.shape}"
                 )
             values |= {sympy.Symbol(name): array[..., i] for i, name in enumerate(names)}
         if not expressions:

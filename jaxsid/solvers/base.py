@@ -1,15 +1,21 @@
 """What a solver is, and what it returns."""
 
 import abc
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..data.derivatives import Derivatives
-from ..data.trajectory import Trajectory
 from ..models.base import AbstractModel, Prior
-from ..numerics.status import is_ok
+from ..models.unstructured import Unstructured
+from ..numerics.implicit import differentiable_minimum
+from ..numerics.least_squares import matmul, solve_triangle
+from ..numerics.status import Result, is_ok
+from .linearised import descend, linearise, residuals
+from .samples import Samples, as_samples
 
 Model = TypeVar("Model", bound=AbstractModel)
 
@@ -30,11 +36,12 @@ class Solution(eqx.Module, Generic[Model]):
 class AbstractSolver(eqx.Module):
     """A way to fit a model's parameters to data."""
 
+    # Whether single parameters can be left out.
+    takes_mask: ClassVar[bool] = True
+
     @abc.abstractmethod
-    def solve(
-        self, model: Model, data: Derivatives | Trajectory, mask: Bool[Array, " parameters"]
-    ) -> Solution[Model]:
-        """Fit the parameters in `mask`, with the others at zero."""
+    def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
+        """Fit the parameters in `mask` to `Derivatives` or a `Trajectory`. Others are zero."""
 
 
 class Regression(NamedTuple):
@@ -58,3 +65,112 @@ class AbstractRegression(AbstractSolver):
     @abc.abstractmethod
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:
         """The columns to keep, among `problem.mask`."""
+
+    def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
+        """Select, then fit. The states are taken to be exact; `Denoising` allows for their noise.
+
+        `.stats` holds the `mask` that was kept and the `standard_errors`, both flat like
+        `model.parameters`, and the `residual`: the squared misfit as a share of the target's.
+        """
+        samples = as_samples(data)
+        method = _fit_by_equation if isinstance(model, Unstructured) else _fit_jointly
+        fitted = method(self, model, samples, mask)
+        result = jnp.where(samples.count > 0, fitted.result, Result.nonfinite)
+        parameters = jnp.where(result == Result.nonfinite, jnp.nan, fitted.parameters)
+        stats = {
+            "mask": fitted.keep,
+            "standard_errors": fitted.errors,
+            "residual": samples.share(fitted.misfit),
+        }
+        return Solution(model.with_parameters(parameters), result, lax.stop_gradient(stats))
+
+
+class _Fitted(NamedTuple):
+    parameters: Float[Array, " parameters"]
+    keep: Bool[Array, " parameters"]
+    errors: Float[Array, " parameters"]
+    misfit: Float[Array, ""]
+    result: Int[Array, ""]
+
+
+def _finite(problem: Regression) -> Regression:
+    """A failed member of a batch gives the search nothing to do."""
+    finite = jnp.all(jnp.isfinite(problem.triangle))
+    triangle = jnp.where(finite, problem.triangle, 0)
+    return problem._replace(triangle=triangle, mask=problem.mask & finite)
+
+
+def _solve_kept(problem: Regression, keep: Array) -> _Fitted:
+    triangle, prior = problem.triangle, problem.prior
+    values, covariance, result = solve_triangle(triangle, keep, prior.lower, prior.upper)
+    misfit = jnp.sum((matmul(triangle[:, :-1], values) - triangle[:, -1]) ** 2)
+    variance = misfit / jnp.maximum(problem.rows - jnp.sum(keep), 0)
+    errors = jnp.where(keep, jnp.sqrt(variance * jnp.diag(covariance)), 0)
+    result = jnp.where(jnp.all(jnp.isfinite(triangle)), result, Result.nonfinite)
+    return _Fitted(values, keep, errors, misfit, result)
+
+
+def _free(fitted: _Fitted, prior: Prior) -> Array:
+    return fitted.keep & (prior.lower < fitted.parameters) & (fitted.parameters < prior.upper)
+
+
+def _fit_by_equation(
+    solver: AbstractRegression, model: Unstructured, samples: Samples, mask: Array
+) -> _Fitted:
+    """The equations share their columns and nothing else: one QR serves them all, and each keeps
+    its own noise level."""
+    terms, dim = model.coefficients.shape
+    shared = samples.triangle(
+        lambda part: jnp.hstack([part.average(model.dictionary), part.targets])
+    )
+
+    def fit_one(column: Array, target: Array, prior: Prior, mask: Array, guess: Array) -> _Fitted:
+        last = jnp.append(column[:terms], jnp.linalg.norm(column[terms:]))
+        triangle = jnp.column_stack([shared[: terms + 1, :terms], last])
+        problem = Regression(triangle, samples.count, prior, mask, guess)
+        fitted = _solve_kept(problem, solver.select(_finite(problem)))
+        parameters = differentiable_minimum(
+            lambda values: target - matmul(samples.average(model.dictionary), values),
+            fitted.parameters,
+            fitted.keep,
+        )
+        return fitted._replace(parameters=parameters)
+
+    flat = (model.prior(), mask, lax.stop_gradient(model.parameters))
+    tables = jax.tree.map(lambda leaf: leaf.reshape(terms, dim), flat)
+    each = jax.vmap(fit_one, in_axes=1)(shared[:, terms:], samples.targets, *tables)
+    by_term = [table.T.ravel() for table in (each.parameters, each.keep, each.errors)]
+    return _Fitted(*by_term, misfit=each.misfit.sum(), result=each.result.max())
+
+
+def _fit_jointly(
+    solver: AbstractRegression, model: AbstractModel, samples: Samples, mask: Array
+) -> _Fitted:
+    prior, rows = model.prior(), samples.count * samples.targets.shape[1]
+    guess = lax.stop_gradient(jnp.asarray(model.parameters, samples.targets.dtype))
+    if model.linear:
+        triangle = linearise(model.with_parameters(jnp.zeros_like(guess)), samples)
+        problem = Regression(triangle, rows, prior, mask, guess)
+        fitted = _solve_kept(problem, solver.select(_finite(problem)))
+    else:
+
+        def descend_and_select(carry: tuple[Array, Array], _: None) -> tuple[Any, _Fitted]:
+            start, keep = carry
+            values, triangle, converged = descend(model, samples, start, keep)
+            # The covariance is that of one more step, which is not taken.
+            around = prior._replace(lower=prior.lower - values, upper=prior.upper - values)
+            fitted = _solve_kept(Regression(triangle, rows, around, keep, values), keep)
+            result = jnp.maximum(fitted.result, jnp.where(converged, 0, Result.max_steps_reached))
+            whole = triangle.at[:, -1].add(matmul(triangle[:, :-1], values))
+            keep = solver.select(_finite(Regression(whole, rows, prior, keep, values)))
+            return (values, keep), fitted._replace(parameters=values, result=result)
+
+        # The second pass refits what the first one selected.
+        passes = lax.scan(descend_and_select, (guess, mask), length=2)[1]
+        fitted = jax.tree.map(lambda leaf: leaf[-1], passes)
+    parameters = differentiable_minimum(
+        lambda values: residuals(model.with_parameters(values), samples).ravel(),
+        fitted.parameters,
+        _free(fitted, prior),
+    )
+    return fitted._replace(parameters=parameters)

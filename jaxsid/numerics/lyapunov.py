@@ -1,0 +1,59 @@
+"""The Lyapunov equation A S + S A = Q for symmetric S."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .errors import DataError
+from .least_squares import matmul
+from .status import Result
+
+
+def solve_lyapunov(S: Any, Q: Any) -> Float[Array, "dim dim"]:
+    """The A with A S + S A = Q, for symmetric S.
+
+    With S = V Λ Vᵀ, A = V [(VᵀQV)_ij / (λ_i + λ_j)] Vᵀ. Where λ_i + λ_j vanishes, A is the
+    least-squares solution of least norm. Derivatives come from the equation and not from the
+    eigenvectors, so they hold at repeated eigenvalues. Non-finite input gives NaN.
+    """
+    S, Q = jnp.asarray(S), jnp.asarray(Q)
+    if S.ndim != 2 or S.shape != Q.shape or S.shape != S.T.shape:
+        raise DataError(f"S and Q must be square and of one size, not {S.shape} and {Q.shape}")
+    return _solve(S, Q)[0]
+
+
+def skew_least_squares(
+    gradients: Float[Array, "samples dim"], targets: Float[Array, "samples dim"]
+) -> tuple[Float[Array, "dim dim"], Int[Array, ""]]:
+    """The skew-symmetric A that minimises Σ ‖A g − y‖², and a `Result`.
+
+    It solves the Lyapunov equation with S = Σ g gᵀ and Q = Σ (y gᵀ − g yᵀ).
+    """
+    cross = matmul(targets.T, gradients)
+    matrix, determined = _solve(matmul(gradients.T, gradients), cross - cross.T)
+    # A skew matrix has no diagonal in any basis, so one zero eigenvalue leaves nothing free.
+    unique = jnp.all(determined | jnp.eye(len(matrix), dtype=bool))
+    result = jnp.where(unique, Result.successful, Result.rank_deficient)
+    result = jnp.where(jnp.all(jnp.isfinite(matrix)), result, Result.nonfinite)
+    return (matrix - matrix.T) / 2, result.astype(jnp.int32)
+
+
+def _solve(S: Array, Q: Array) -> tuple[Array, Array]:
+    dtype = jnp.result_type(S, Q, 0.0)
+    finite = jnp.all(jnp.isfinite(S)) & jnp.all(jnp.isfinite(Q))
+    S = jnp.where(finite, S + S.T, 0).astype(dtype) / 2
+    values, vectors = jnp.linalg.eigh(lax.stop_gradient(S), symmetrize_input=False)
+    sums = values[:, None] + values
+    determined = jnp.abs(sums) > 4 * len(S) * jnp.finfo(dtype).eps * jnp.max(jnp.abs(values))
+    reciprocals = determined / jnp.where(determined, sums, 1)
+
+    def solve(_: Any, right: Array) -> Array:
+        rotated = matmul(matmul(vectors.T, right), vectors)
+        return matmul(matmul(vectors, rotated * reciprocals), vectors.T)
+
+    matrix = lax.custom_linear_solve(
+        lambda A: matmul(A, S) + matmul(S, A), Q.astype(dtype), solve, symmetric=True
+    )
+    return jnp.where(finite, matrix, jnp.nan), determined

@@ -1,0 +1,76 @@
+"""`fit`: one model, one record, any solver."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from ..data.derivatives import Derivatives
+from ..data.trajectory import Trajectory
+from ..models.base import AbstractModel
+from ..numerics.errors import DataError
+from .base import AbstractSolver, Model, Solution
+from .best_subset import BestSubset
+from .denoising import Denoising
+from .masks import parameter_mask
+
+
+def fit(
+    model: Model,
+    data: Derivatives | Trajectory,
+    solver: AbstractSolver | None = None,
+    *,
+    mask: Any = None,
+    terms: Any = None,
+) -> Solution[Model]:
+    """Fit the parameters of `model` to `data`. Compiled, and safe under jit, vmap and grad.
+
+    The default solver is `BestSubset()` for `Derivatives` and `Denoising(BestSubset())` for a
+    `Trajectory`. Parameters outside `mask`, which is flat or shaped like `model.coefficients`, stay
+    at zero. `terms` is a boolean (terms, dim) table, as from `select_terms`, of the dictionary's
+    terms that each equation may hold; it leaves out the coefficients that no such field could use.
+    `mask` accepts that table too, where its shape cannot be mistaken for the coefficients'.
+    """
+    solver = checked_solver(model, data, solver, masked=mask is not None or terms is not None)
+    if data.xs.ndim != 2:
+        raise DataError(f"xs has shape {data.xs.shape}; fit a batch with fit_many or jax.vmap")
+    mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
+    return compiled_fit(model, data, solver, mask, terms)
+
+
+def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> AbstractSolver:
+    """The solver to use, once the arguments of a fit are known to be of the right kinds."""
+    if not isinstance(model, AbstractModel):
+        raise DataError(f"expected a model such as Unstructured(...), not {type(model).__name__}")
+    if not isinstance(data, Derivatives | Trajectory):
+        raise DataError(
+            f"expected Derivatives(xs, dxs) or Trajectory(ts, xs), not {type(data).__name__}"
+        )
+    if solver is None:
+        return Denoising(BestSubset()) if isinstance(data, Trajectory) else BestSubset()
+    if not isinstance(solver, AbstractSolver):
+        raise DataError(f"expected a solver such as LeastSquares(), not {solver!r}")
+    if masked and not solver.takes_mask:
+        raise DataError(
+            f"{type(solver).__name__} fits whole matrices and takes no mask; "
+            "use a smaller dictionary, or LeastSquares"
+        )
+    return solver
+
+
+@eqx.filter_jit
+def compiled_fit(model: Any, data: Any, solver: AbstractSolver, mask: Any, terms: Any) -> Solution:
+    """`fit` after its checks."""
+    model, data = _one_precision(model, data)
+    if model.parameters.size == 0:
+        raise DataError("the model has no parameters to fit")
+    return solver.solve(model, data, parameter_mask(model, data, mask, terms))
+
+
+def _one_precision(model: Any, data: Any) -> Any:
+    """The data decide the precision of a fit."""
+    dtype = jnp.result_type(jnp.float32, *filter(eqx.is_inexact_array, jax.tree.leaves(data)))
+    return jax.tree.map(
+        lambda leaf: leaf.astype(dtype) if eqx.is_inexact_array(leaf) else leaf, (model, data)
+    )

@@ -1,0 +1,81 @@
+"""What the solvers of De Vuyst and Villon (2019) share: fits of the form Σ φ_m(x) A_m ∇η(x)."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..models.conservative import Conservative, gradients
+from ..numerics.errors import DataError
+from ..numerics.least_squares import matmul
+from .base import AbstractSolver
+from .samples import Samples
+
+
+class AbstractSkewSolver(AbstractSolver):
+    """A solver that fits whole skew matrices, for a `Conservative` model with one invariant."""
+
+    takes_mask: ClassVar[bool] = False
+
+    def check(self, model: Any) -> None:
+        """Raise unless this solver can fit `model`."""
+        if not isinstance(model, Conservative) or len(model.invariants) != 1:
+            raise DataError(
+                f"{type(self).__name__} fits a Conservative model with one invariant; "
+                "LeastSquares, Thresholded and BestSubset fit any model"
+            )
+
+
+class Products(NamedTuple):
+    """The products φ_m ∇η at each sample, beside its target."""
+
+    features: Float[Array, "samples terms dim"]
+    targets: Float[Array, "samples dim"]
+
+    def field(self, weights: Float[Array, " terms"], upper: Float[Array, " pairs"]) -> Array:
+        """(a·φ) A ∇η at each sample, where A has `upper` above its diagonal."""
+        return matmul(self.weighted(weights), skew_matrix(upper, self.targets.shape[1]).T)
+
+    def weighted(self, weights: Float[Array, " terms"]) -> Float[Array, "samples dim"]:
+        """(a·φ) ∇η at each sample."""
+        return jnp.sum(self.features * weights[:, None], axis=1)
+
+    def columns(self, upper: Float[Array, " pairs"]) -> Float[Array, "samples*dim terms"]:
+        """The design matrix of a, with A fixed."""
+        matrix = skew_matrix(upper, self.targets.shape[1])
+        return matmul(matrix, self.features.mT).reshape(self.targets.size, -1)
+
+
+def products(model: Any, samples: Samples) -> Products:
+    """The products at every sample."""
+
+    def at(x: Array, u: Any) -> Array:
+        return model.dictionary(x, u)[:, None] * gradients(model.invariants, x)
+
+    return Products(samples.average(at), samples.targets)
+
+
+def compressed_products(model: Any, samples: Samples) -> Products:
+    """A few rows that give every fit the same misfit as all the samples. They carry no gradient."""
+    terms, dim = model.dictionary.size, model.dictionary.dim
+
+    def rows(part: Samples) -> Array:
+        features, targets = products(model, part)
+        return jnp.hstack([features.reshape(-1, terms * dim), targets])
+
+    triangle = samples.triangle(rows)
+    return Products(triangle[:, :-dim].reshape(-1, terms, dim), triangle[:, -dim:])
+
+
+def skew_matrix(upper: Float[Array, " pairs"], dim: int) -> Float[Array, "dim dim"]:
+    """The skew-symmetric matrix with `upper` above its diagonal, row by row."""
+    index = np.zeros((dim, dim), int)
+    index[np.triu_indices(dim, 1)] = np.arange(upper.size)
+    above = np.tri(dim, k=-1, dtype=int).T
+    return upper[index + index.T] * (above - above.T)
+
+
+def above_diagonal(matrix: Float[Array, "dim dim"]) -> Float[Array, " pairs"]:
+    """The inverse of `skew_matrix`."""
+    return matrix[np.triu_indices(len(matrix), 1)]
