@@ -37,3 +37,12 @@ from .solvers.lyapunov import Lyapunov as Lyapunov
 from .solvers.thresholded import Thresholded as Thresholded
 from .workflow.identify import identify as identify
 from .workflow.report import Report as Report
+from .integrate import systems as systems
+from .integrate.batch import simulate_many as simulate_many
+from .integrate.implicit import ImplicitMidpoint as ImplicitMidpoint
+from .integrate.implicit import Rosenbrock as Rosenbrock
+from .integrate.projection import Projecting as Projecting
+from .integrate.simulate import Simulation as Simulation
+from .integrate.simulate import simulate as simulate
+from .integrate.stochastic import long_run as long_run
+from .integrate.stochastic import sample_paths as sample_paths

@@ -140,7 +140,7 @@ class Column:
             row = next((row for row, date in dates.items() if date[1] != date[3]), min(dates))
             raise DataError(
                 f"{self.place(row)}: {cells[row]!r} may have the day or the month first; say "
-                "which with dayfirst= (--dayfirst or --no-dayfirst)"
+                "which with dayfirst= (--dayfirst or --monthfirst)"
             )
         return False
 

@@ -1,0 +1,51 @@
+"""Both modes of differentiation through a solve, at no cost to a solve that needs neither."""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+# Up to this many differentiated numbers, forward sensitivities run about as fast as a reverse
+# pass, and compile in a third of the time.
+_FEW = 32
+
+Solve = Callable[[Any, diffrax.AbstractAdjoint], Any]
+
+
+@eqx.filter_custom_jvp
+def differentiable(arguments: Any, *, solve: Solve) -> Any:
+    """`solve(arguments, adjoint)`, which may close over no traced value."""
+    return solve(arguments, diffrax.ForwardMode())
+
+
+@differentiable.def_jvp
+def _(primals: Any, tangents: Any, *, solve: Solve) -> Any:
+    (arguments,), (directions,) = primals, tangents
+    moves = jax.tree.map(lambda _, d: d is not None, arguments, directions, is_leaf=_is_none)
+    moving, fixed = eqx.partition(arguments, moves, is_leaf=_is_none)
+    point, unravel = ravel_pytree(moving)
+    direction = ravel_pytree(directions)[0]
+
+    def run(flat: Any, adjoint: diffrax.AbstractAdjoint) -> Any:
+        return solve(eqx.combine(unravel(flat), fixed), adjoint)
+
+    if point.size > _FEW:
+        return eqx.filter_jvp(
+            lambda flat: run(flat, diffrax.DirectAdjoint()), (point,), (direction,)
+        )
+
+    def both(flat: Any) -> Any:
+        output = run(flat, diffrax.ForwardMode())
+        return eqx.filter(output, eqx.is_inexact_array), output
+
+    # A product with the Jacobian can be transposed, where a loop of unknown length cannot.
+    jacobians, output = jax.jacfwd(both, has_aux=True)(point)
+    return output, jax.tree.map(lambda jacobian: jnp.sum(jacobian * direction, -1), jacobians)
+
+
+def _is_none(leaf: Any) -> bool:
+    return leaf is None
