@@ -46,3 +46,6 @@ from .integrate.simulate import Simulation as Simulation
 from .integrate.simulate import simulate as simulate
 from .integrate.stochastic import long_run as long_run
 from .integrate.stochastic import sample_paths as sample_paths
+from .workflow.estimator import Estimator as Estimator
+from .workflow.loading import load as load
+from .workflow.saving import save as save

@@ -1,8 +1,8 @@
 """The facts of a fit, in the user's names: what is printed, drawn, simulated and saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import sympy
@@ -134,6 +134,18 @@ class Fitted:
             for run, row, column in self.finding.chosen.outliers
         ]
 
+    @property
+    def rivals(self) -> tuple[Self, ...]:
+        """A report on each of the nearest other models, by rising size."""
+        chosen = self.finding.chosen
+        others = [rival for rival in self.finding.rivals if rival is not chosen]
+        models = sorted([chosen, *others], key=lambda one: one.size)
+        return tuple(
+            replace(self, finding=Finding(rival, tuple(one for one in models if one is not rival)))
+            for rival in models
+            if rival is not chosen
+        )
+
     def to_sympy(self) -> dict[str, sympy.Expr]:
         """Each state's first derivative, with numbers in place of the constants."""
         return {state: total(terms) for state, terms in self.terms.items()}
@@ -184,14 +196,3 @@ class Fitted:
     def _by_state(self, values: Float[np.ndarray, " states"]) -> dict[str, float]:
         pairs = zip(self.states, np.asarray(values).tolist(), strict=True)
         return {state: value for state, value in pairs if not np.isnan(value)}
-
-
-def rivals_of(fitted: Fitted) -> list[Finding]:
-    """The finding as it would be with each rival chosen."""
-    chosen, rivals = fitted.finding.chosen, fitted.finding.rivals
-    everyone = sorted([chosen, *(r for r in rivals if r is not chosen)], key=lambda one: one.size)
-    return [
-        Finding(rival, tuple(other for other in everyone if other is not rival))
-        for rival in everyone
-        if rival is not chosen
-    ]

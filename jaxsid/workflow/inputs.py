@@ -1,6 +1,5 @@
 """What drives a system: inputs as users give them, sampled at the times of each run."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ def sample_runs(name: str, source: Any, times: tuple[Series, ...]) -> list[Serie
 def sample(name: str, source: Any, ts: Series, where: str = "") -> Series:
     """An input at `ts`, from its values there, from one constant or from a function of time."""
     what = f"input {name!r}{where}"
-    values = as_numbers(call_at(source, ts) if callable(source) else source, what)
+    values = as_numbers([source(t) for t in ts.tolist()] if callable(source) else source, what)
     values = as_series(np.full(len(ts), values) if values.ndim == 0 else values, what)
     if len(values) != len(ts):
         raise DataError(f"{what} has {len(values)} values for {len(ts)} times; give one for each")
@@ -56,11 +55,6 @@ def sample(name: str, source: Any, ts: Series, where: str = "") -> Series:
     if np.isnan(values).all():
         raise DataError(f"{what} has no value that is known")
     return values
-
-
-def call_at(function: Callable, ts: Series) -> list[Any]:
-    """A function's value at each time. It need take only one Python number."""
-    return [function(t) for t in ts.tolist()]
 
 
 def fill_gaps(ts: Series, values: Series, hold: bool) -> Series:

@@ -6,7 +6,8 @@ import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
 from .fitted import Fitted
-from .notation import left_sides, printable, with_error
+from .notation import left_sides, with_error
+from .terminal import printable
 from .terms import Term
 
 TERMS_PER_LINE = 4

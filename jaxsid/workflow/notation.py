@@ -34,11 +34,6 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
 
 
-def printable(text: str) -> str:
-    """Text in which no name can command the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
 class _Readable(StrPrinter):
     def _print_Symbol(self, expr: sympy.Symbol) -> str:
         return quoted(expr.name)

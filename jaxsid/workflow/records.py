@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ..models.dictionary import variable_names
 from ..numerics.errors import DataError
 from .arrays import (
     as_names,
@@ -143,8 +144,7 @@ def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, tim
         values.append(xs.reshape(len(xs), -1))
     times = _times(ts, values)
     width = values[0].shape[1]
-    if names is None:
-        names = tuple("xyz"[:width]) if width <= 3 else tuple(f"x{i}" for i in range(width))
+    names = variable_names(width, None, ())[0] if names is None else names
     if len(names) != width:
         raise DataError(
             f"{len(names)} names were given for {width} column(s); the data must have shape "

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import sympy
 
-from .fitted import Fitted, rivals_of
-from .notation import left_sides, printable, quoted, readable, with_error
+from .fitted import Fitted
+from .notation import left_sides, quoted, readable, with_error
+from .terminal import printable
 from .terms import Term
 
 WIDTH = 80
@@ -163,7 +164,7 @@ def _first(items: list[str]) -> list[str]:
 
 
 def _rivals(fitted: Fitted) -> list[str]:
-    rivals = [Fitted(finding, fitted.experiment, fitted.source) for finding in rivals_of(fitted)]
+    rivals = fitted.rivals
     if not rivals:
         return []
     own = _forms(fitted)

@@ -1,0 +1,152 @@
+"""`jaxsid simulate`."""
+
+import csv
+import io
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..numerics.errors import DataError
+from . import flags
+from .output import check_replaceable, written
+from .terminal import printable
+
+MAX_SAMPLES = 1_000_000
+
+
+def simulate(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A file from `jaxsid identify --save`.")
+    ],
+    until: Annotated[float, typer.Option(metavar="T", help="The last time.")],
+    start: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X=VALUE",
+            help="The first state, as 1,2 or x=1,y=2. By default, the estimated one.",
+        ),
+    ] = None,
+    since: Annotated[
+        float | None,
+        typer.Option(
+            "--from",
+            metavar="T",
+            help="The first time. By default that of the data, or 0 with --start.",
+        ),
+    ] = None,
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="Go on from the end of the data.")
+    ] = False,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--inputs",
+            "--input",
+            metavar="U=FORMULA",
+            help="An input as a formula in t, such as 'u = sin(2*t)'.",
+        ),
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option("--inputs-from", metavar="FILE", help="A table of times and inputs."),
+    ] = None,
+    samples: Annotated[int, typer.Option(metavar="N", help="The number of rows.")] = 1001,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write here, in place of standard output.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Let --out replace a file that exists.")
+    ] = False,
+) -> None:
+    """Simulate a saved model, and write its states as CSV."""
+    flags.check_outputs([out], [model] if table is None else [model, table])
+    if out is not None and not force:
+        check_replaceable(out, None, "replace it with --force")
+    if not 2 <= samples <= MAX_SAMPLES:
+        raise DataError(f"--samples must be between 2 and {MAX_SAMPLES:,}, not {samples}")
+    if forecast and (start or since is not None):
+        raise DataError("--forecast begins where the data end; leave out --start and --from")
+
+    import numpy as np
+
+    from .loading import load
+    from .report import Report
+
+    report = load(model)
+    if not isinstance(report, Report):
+        raise DataError(f"{model} holds a model without a report; use jaxsid.simulate in Python")
+    runs = report.experiment.runs
+    if forecast:
+        since = float(runs[-1].ts[-1])
+    elif since is None:
+        # To a model without inputs, the origin of time means nothing.
+        relative = start or (until <= runs[0].ts[0] and not report.model.inputs)
+        since = 0.0 if relative else float(runs[0].ts[0])
+    if not -math.inf < since < until < math.inf:
+        raise DataError(f"--until must be a finite time after the first, {since:g}, not {until:g}")
+
+    ts = np.linspace(since, until, samples)
+    drive = {} if table is None else _recorded_inputs(table, report, since, until)
+    drive |= {
+        name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()
+    }
+    xs = (
+        report.forecast(ts, drive)
+        if forecast
+        else report.simulate(_first_state(start, report), ts, drive)
+    )
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    time = report.source.time
+    writer.writerow(map(_as_text, ["time" if time in report.states else time, *report.states]))
+    writer.writerows([f"{t:.15g}", *row] for t, row in zip(ts, xs.tolist(), strict=True))
+    if out is None:
+        typer.echo(text.getvalue(), nl=False)
+    else:
+        with written(out) as file:
+            file.write(text.getvalue().encode())
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return printable("'" + name if name.startswith(("=", "+", "-", "@")) else name)
+
+
+def _first_state(start: list[str] | None, report: Any) -> Any:
+    items = flags.split(start)
+    if items and not any("=" in item for item in items):
+        return [flags.number(item, "--start") for item in items]
+    given = {
+        name: flags.number(text, "--start") for name, text in flags.pairs(start, "--start").items()
+    }
+    return dict(zip(report.states, report.start, strict=True)) | given
+
+
+def _formula_of_time(text: str) -> Any:
+    import numpy as np
+    import sympy
+
+    from ..models.formula import evaluate, parse
+    from .driving import Signal
+
+    expression = parse(text, ["t"])
+    return Signal(lambda ts: evaluate([expression], {sympy.Symbol("t"): ts}, np)[0])
+
+
+def _recorded_inputs(path: Path, report: Any, since: float, until: float) -> dict[str, Any]:
+    from .driving import joined
+    from .table import read_table
+
+    names = [name for name in report.model.inputs if name not in report.source.clocks]
+    if not names:
+        raise DataError("the model has no inputs; leave out --inputs-from")
+    run, *others = read_table(path, names=names).runs
+    if others or not run.ts[0] <= since < until <= run.ts[-1]:
+        raise DataError(f"{path} must hold one run of inputs, from time {since:g} to {until:g}")
+    hold = report.experiment.hold
+    return {
+        name: joined(run.ts, values, hold) for name, values in zip(names, run.xs.T, strict=True)
+    }

@@ -1,0 +1,147 @@
+"""Inputs for a simulation, as values on a grid of times.
+
+A function is sampled on a grid that is refined until cubics follow it. So it may be any Python
+function, jumps included, and a new function compiles nothing.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..data.interpolation import interpolate
+from ..numerics.errors import DataError
+from .arrays import as_names, as_numbers
+from .fitted import Fitted
+from .inputs import Series, fill_gaps, sample
+
+FIRST_GRID = 1001
+MAX_GRID = 1_000_000
+# Of the interpolation, as a share of the input's range.
+TOLERANCE = 1e-7
+# A jump is placed to within about 2⁻²⁵ of a first step.
+MAX_SPLITS = 25
+# Near the middle but irrational, so that no periodic input hides between the probes.
+PROBE = np.sqrt(2) / 3
+
+
+class Signal(NamedTuple):
+    """An input that takes many times at once."""
+
+    at: Callable[[Series], Series]
+
+
+class Drive(NamedTuple):
+    """Inputs on a grid that holds the times asked for."""
+
+    grid: Series
+    values: Float[np.ndarray, "grid inputs"]
+    hold: bool
+
+
+def joined(ts: Series, values: Series, hold: bool) -> Signal:
+    """Samples as a function of time, as the fit read them."""
+    column = fill_gaps(ts, values, hold)[:, None]
+    return Signal(lambda at: np.asarray(interpolate(ts, column, at, hold))[:, 0])
+
+
+def name_sources(fitted: Fitted, inputs: Any) -> dict[str, Any]:
+    """The source of each input but the time, from a dict or from columns in the model's order."""
+    names = [name for name in fitted.model.inputs if name not in fitted.source.clocks]
+    if inputs is None or (hasattr(inputs, "keys") and getattr(inputs, "ndim", 2) == 2):
+        given = (
+            {}
+            if inputs is None
+            else {name: inputs[name] for name in as_names(inputs.keys(), "inputs")}
+        )
+    elif not names:
+        raise DataError("the model takes no inputs; leave them out")
+    elif callable(inputs):
+        given = {
+            name: partial(_entry, inputs, index, len(names)) for index, name in enumerate(names)
+        }
+    else:
+        functions = isinstance(inputs, list | tuple) and any(map(callable, inputs))
+        columns = inputs if functions else as_numbers(inputs, "inputs")
+        if isinstance(columns, np.ndarray):
+            columns = [columns] if columns.ndim < 2 else list(columns.T)
+        if len(columns) != len(names):
+            raise DataError(f"inputs needs a column for each of {names}, and has {len(columns)}")
+        given = dict(zip(names, columns, strict=True))
+    if lacking := [name for name in names if name not in given]:
+        raise DataError(
+            f"the model needs the input {lacking[0]!r}; give it with inputs= (--inputs)"
+        )
+    # A table may hold other columns too. In a dict, another name is a slip.
+    if isinstance(inputs, dict) and (unknown := sorted(set(given) - set(fitted.model.inputs))):
+        raise DataError(f"the model has no input {unknown[0]!r}; its inputs are {names}")
+    return {name: given[name] for name in names}
+
+
+def _entry(function: Callable, index: int, count: int, t: float) -> Any:
+    values = np.ravel(function(t))
+    if values.size != count:
+        raise DataError(f"the inputs' function must return {count} value(s), not {values.size}")
+    return values[index]
+
+
+def build_drive(fitted: Fitted, ts: Series, inputs: Any, continuing: bool = False) -> Drive:
+    """The inputs from `ts[0]` on or, if `continuing`, from the end of the data."""
+    last, hold = fitted.experiment.runs[-1], fitted.experiment.hold
+    lead = int(continuing and ts[0] > last.ts[-1])
+    grid = np.concatenate([last.ts[-1:][:lead], ts])
+    sources, signals, sampled = name_sources(fitted, inputs), [], True
+    for column, name in enumerate(fitted.model.inputs):
+        source = sources.get(name)
+        if name not in sources:
+            signals.append(Signal(lambda at: at))
+        elif isinstance(source, Signal) or callable(source):
+            signals.append(
+                source if isinstance(source, Signal) else Signal(partial(sample, name, source))
+            )
+            sampled = False
+        else:
+            # A constant holds from the start. Samples go on from the last one recorded.
+            values = sample(name, source, ts)
+            before = values[:1] if np.ndim(source) == 0 else last.us[-1:, column]
+            signals.append(joined(grid, np.concatenate([before[:lead], values]), hold))
+
+    def evaluate(at: Series) -> np.ndarray:
+        values = np.array([signal.at(at) for signal in signals]).reshape(len(signals), len(at)).T
+        if (bad := np.argwhere(~np.isfinite(values))).size:
+            name = fitted.model.inputs[bad[0, 1]]
+            raise DataError(f"the input {name!r} is not finite at time {at[bad[0, 0]]:.6g}")
+        return values
+
+    return Drive(grid, evaluate(grid), hold) if sampled else _resolve(evaluate, grid)
+
+
+def _resolve(evaluate: Callable[[Series], np.ndarray], ts: Series) -> Drive:
+    """Split each step until the cubic through the grid agrees with `evaluate` inside it."""
+    # Even parts of each step, so that no two nodes differ by round-off alone.
+    parts = np.ceil(np.diff(ts) * FIRST_GRID / (np.ptp(ts) or 1)).astype(int)
+    steps = [
+        np.linspace(a, b, n, endpoint=False) for a, b, n in zip(ts, ts[1:], parts, strict=False)
+    ]
+    grid = np.unique(np.concatenate([*steps, ts[-1:]]))
+    values, starts = evaluate(grid), grid[:-1]
+    for _ in range(MAX_SPLITS):
+        if not starts.size:
+            break
+        ends = grid[np.searchsorted(grid, starts) + 1]
+        probes = starts + PROBE * (ends - starts)
+        truth = evaluate(probes)
+        tolerance = TOLERANCE * np.ptp(values, axis=0) + 1e-13 * np.abs(truth)
+        wrong = (np.abs(interpolate(grid, values, probes) - truth) > tolerance).any(axis=1)
+        wrong &= (starts < probes) & (probes < ends)
+        grid, order = np.unique(np.concatenate([grid, probes[wrong]]), return_index=True)
+        values = np.concatenate([values, truth[wrong]])[order]
+        starts = np.concatenate([starts[wrong], probes[wrong]])
+        if grid.size > MAX_GRID + ts.size:
+            raise DataError(
+                f"an input is too rough to follow with {MAX_GRID:,} points; give its values as an "
+                "array, or simulate a shorter time"
+            )
+    return Drive(grid, values, False)

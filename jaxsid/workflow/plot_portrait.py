@@ -1,0 +1,72 @@
+"""The phase portrait of a report, with the level sets of what the model conserves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy
+from matplotlib.axes import Axes
+
+from ..models.formula import evaluate
+from .fitted import Fitted
+from .terminal import printable
+
+LEVELS = 12
+
+
+def label(axes: Axes, x: str | None = None, y: str | None = None) -> None:
+    """Name the axes. A dollar sign in a name is no mathematics."""
+    for name, setter in ((x, axes.set_xlabel), (y, axes.set_ylabel)):
+        if name is not None:
+            setter(printable(name), parse_math=False)
+
+
+def draw_portrait(axes: Axes, fitted: Fitted, runs: Sequence[int]) -> None:
+    """Two states against each other or, for one state, its derivative against it."""
+    states, estimates = fitted.states, fitted.finding.chosen.states
+    axes.set_title("phase portrait", fontsize="medium")
+    if len(states) == 1:
+        model = fitted.model.with_parameters(np.asarray(fitted.model.parameters))
+        for place, index in enumerate(runs):
+            with np.errstate(all="ignore"):
+                rates = model(estimates[index], fitted.experiment.runs[index].us)
+            axes.plot(estimates[index][:, 0], rates[:, 0], color=f"C{place}")
+        label(axes, states[0], states[0] + "′")
+        return
+    across, up = 0, states.index(fitted.experiment.velocities.get(states[0], states[1]))
+    for place, index in enumerate(runs):
+        xs, colour = fitted.experiment.runs[index].xs, f"C{place}"
+        axes.plot(
+            xs[:, across], xs[:, up], ".", color=colour if len(runs) > 1 else "0.25", markersize=2
+        )
+        axes.plot(
+            estimates[index][:, across],
+            estimates[index][:, up],
+            color=colour,
+            linewidth=1 if len(xs) < 3000 else 0.3,
+        )
+    label(axes, states[across], states[up])
+    axes.margins(0.12)
+    _draw_levels(axes, fitted, [sympy.Symbol(states[across]), sympy.Symbol(states[up])])
+
+
+def _draw_levels(axes: Axes, fitted: Fitted, plane: list[sympy.Symbol]) -> None:
+    """A quantity that depends on a third state has no level sets in this plane."""
+    quantities = [(invariant, "the invariant") for invariant in fitted.invariants]
+    if fitted.decreasing is not None:
+        quantities.append((fitted.decreasing, "the falling quantity"))
+    for quantity, name in quantities:
+        if not quantity.free_symbols <= set(plane):
+            continue
+        mesh = np.meshgrid(np.linspace(*axes.get_xlim(), 200), np.linspace(*axes.get_ylim(), 200))
+        with np.errstate(all="ignore"):
+            heights = np.ma.masked_invalid(
+                evaluate([quantity], dict(zip(plane, mesh, strict=True)), np)[0]
+            )
+        if heights.count() and np.ptp(heights.compressed()) > 0:
+            # Quantiles spread the curves evenly, also beside the pole of a logarithm.
+            levels = np.unique(np.quantile(heights.compressed(), np.linspace(0.03, 0.97, LEVELS)))
+            axes.contour(
+                *mesh, heights, levels, colors="0.75", linewidths=0.7, linestyles="solid", zorder=0
+            )
+            axes.set_title(f"phase portrait, with level sets of {name}", fontsize="medium")
+            return

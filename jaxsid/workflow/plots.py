@@ -1,0 +1,185 @@
+"""The picture of a report."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ..numerics.errors import DivergenceError
+from .fitted import Fitted
+from .output import FilePath, check_picture, written
+from .plot_portrait import draw_portrait, label
+from .prediction import Band, forecast_band, simulate_from
+
+MAX_STATES = 6
+MAX_RUNS = 8
+# The forecast's length, as a share of the last run.
+FORECAST = 0.25
+# The simulation is drawn through at least this many times.
+SMOOTH = 500
+
+
+def plot(fitted: Fitted, path: FilePath | None) -> Figure:
+    """A row for each state, with its residuals, above the phase portrait and the rivals."""
+    kind = None if path is None else check_picture(path)
+    rows, count = min(len(fitted.states), MAX_STATES), len(fitted.experiment.runs)
+    runs = sorted({*range(min(count, MAX_RUNS) - 1), count - 1})
+    paths = {index: _simulation(fitted, index) for index in runs}
+    future = _future(fitted)
+    seen = np.concatenate(
+        [xs for i in runs for xs in (fitted.experiment.runs[i].xs, fitted.finding.chosen.states[i])]
+    )
+
+    figure = plt.figure(figsize=(11, 3.9 + 1.7 * rows), layout="constrained")
+    above, below = figure.subfigures(2, 1, height_ratios=[0.6 + 1.7 * rows, 3.3])
+    grid = above.subplots(rows, 2, sharex="col", squeeze=False, width_ratios=[5, 2])
+    for column, (series, residuals) in enumerate(grid):
+        for place, index in enumerate(runs):
+            colour = f"C{place}" if count > 1 else None
+            _draw_run(series, residuals, fitted, index, column, paths[index], colour)
+        _draw_forecast(series, future, column, seen[:, column])
+        residuals.axhline(0, color="0.2", linewidth=0.8)
+        label(series, y=fitted.states[column])
+        if fitted.states[column] not in fitted.noise:
+            residuals.text(
+                0.5, 0.55, "not measured", transform=residuals.transAxes, ha="center", color="0.4"
+            )
+            residuals.set_yticks([])
+    for axes in grid[-1]:
+        label(axes, x=fitted.source.time)
+    grid[0, 1].set_title("measured − estimated", fontsize="medium")
+    entries = {
+        name: handle
+        for axes in grid[::-1, 0]
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    shown = [
+        f"{part} of {whole} {noun}"
+        for part, whole, noun in ((rows, len(fitted.states), "states"), (len(runs), count, "runs"))
+        if part < whole
+    ]
+    above.legend(
+        entries.values(),
+        entries,
+        loc="outside upper left",
+        ncols=6,
+        frameon=False,
+        title=", ".join(shown) or None,
+    )
+
+    portrait, sizes = below.subplots(1, 2)
+    draw_portrait(portrait, fitted, runs)
+    _draw_sizes(sizes, fitted)
+    if path is not None:
+        plt.close(figure)
+        with written(path) as file:
+            figure.savefig(file, format=kind, dpi=110)
+    return figure
+
+
+def _simulation(fitted: Fitted, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """A run from its estimated first state, as far as the model goes."""
+    run, start = fitted.experiment.runs[index], fitted.finding.chosen.states[index][0]
+    ts = run.ts
+    if not fitted.model.inputs and len(ts) < SMOOTH:
+        ts = np.linspace(ts[0], ts[-1], SMOOTH)
+    for _ in range(2):
+        inputs = dict(zip(fitted.model.inputs, run.us[: len(ts)].T, strict=True))
+        try:
+            return ts, simulate_from(fitted, start, ts, inputs)
+        except DivergenceError as error:
+            ts = ts[: max(1, np.searchsorted(ts, error.time))]
+    return ts[:1], start[None]
+
+
+def _future(fitted: Fitted) -> tuple[np.ndarray, Band] | None:
+    """None where the inputs to come are unknown, or the forecast diverges."""
+    if set(fitted.model.inputs) - set(fitted.source.clocks):
+        return None
+    past = fitted.experiment.runs[-1].ts
+    ts = past[-1] + np.linspace(0, FORECAST * np.ptp(past), 1000)
+    try:
+        return ts, forecast_band(fitted, ts, None, 0.95, 0)
+    except DivergenceError:
+        return None
+
+
+def _draw_run(
+    series: Axes,
+    residuals: Axes,
+    fitted: Fitted,
+    index: int,
+    column: int,
+    path: tuple[np.ndarray, np.ndarray],
+    colour: str | None,
+) -> None:
+    run, chosen = fitted.experiment.runs[index], fitted.finding.chosen
+    measured, estimate = run.xs[:, column], chosen.states[index][:, column]
+    reach = 1.96 * chosen.state_errors[index][:, column]
+    dots: dict[str, Any] = {
+        "color": colour or "0.25",
+        "markersize": np.clip(60 / len(run.ts) ** 0.5, 1.2, 6),
+        "rasterized": len(run.ts) > 5000,
+    }
+    series.fill_between(
+        run.ts,
+        estimate - reach,
+        estimate + reach,
+        color=colour or "C0",
+        alpha=0.3,
+        linewidth=0,
+        label="estimate, 95 %",
+    )
+    series.plot(run.ts, measured, ".", label="measured", **dots)
+    residuals.plot(run.ts, measured - estimate, ".", **dots)
+    if odd := [row for at, row, state in chosen.outliers if (at, state) == (index, column)]:
+        series.plot(run.ts[odd], measured[odd], "x", color="C3", label="set aside")
+        residuals.plot(run.ts[odd], (measured - estimate)[odd], "x", color="C3")
+    series.plot(
+        path[0],
+        path[1][:, column],
+        color=colour or "C0",
+        linewidth=1.2,
+        label="simulated from the start",
+    )
+
+
+def _draw_forecast(
+    axes: Axes, future: tuple[np.ndarray, Band] | None, column: int, seen: np.ndarray
+) -> None:
+    """The forecast, with limits that keep the values `seen` in view whatever the model does."""
+    low, high = np.nanmin(seen), np.nanmax(seen)
+    span = (high - low) or abs(high) or 1.0
+    if future is not None:
+        ts, band = future
+        central, lower, upper = (xs[:, column].clip(low - 2 * span, high + 2 * span) for xs in band)
+        axes.fill_between(ts, lower, upper, color="C1", alpha=0.25, linewidth=0)
+        axes.plot(ts, central, color="C1", linewidth=1.2, label="forecast, 95 %")
+        low, high = np.clip(
+            [min(low, lower.min()), max(high, upper.max())], low - span / 2, high + span / 2
+        )
+    axes.set_ylim(low - span / 12, high + span / 12)
+
+
+def _draw_sizes(axes: Axes, fitted: Fitted) -> None:
+    models = sorted([fitted, *fitted.rivals], key=lambda one: one.size)
+    # A forecast that diverged is drawn at the top.
+    errors = np.clip([1 - one.skill for one in models], 1e-12, 100)
+    axes.set_title("forecast error against size", fontsize="medium")
+    label(axes, "fitted parameters", "1 − R²")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlim(models[0].size - 1, models[-1].size + 1)
+    if np.isfinite(errors).any():
+        axes.semilogy([one.size for one in models], errors, "o-", color="0.5")
+        axes.plot(
+            fitted.size,
+            errors[models.index(fitted)],
+            "o",
+            color="C0",
+            markersize=11,
+            label="this model",
+        )
+        axes.legend(frameon=False)
