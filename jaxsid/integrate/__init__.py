@@ -1,1 +1,3 @@
 """Simulation on diffrax, and example systems."""
+
+from . import systems as systems

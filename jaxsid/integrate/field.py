@@ -64,7 +64,7 @@ def without_jumps(field: Field, x0: Float[Array, " dim"]) -> Field:
     if not isinstance(model, Equations) or not any(e.has(sympy.sign) for e in model.expressions):
         return field
     width = sympy.Symbol("width of " + " ".join((*model.states, *model.inputs, *model.names)))
-    ramps = [
+    ramps: list[Any] = [
         expression.replace(sympy.sign, lambda a: a / sympy.sqrt(a**2 + width**2))
         for expression in model.expressions
     ]
