@@ -1,10 +1,12 @@
 """`fit`: one model, one record, any solver."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
@@ -13,7 +15,9 @@ from ..numerics.errors import DataError
 from .base import AbstractSolver, Model, Solution
 from .best_subset import BestSubset
 from .denoising import Denoising
+from .devices import device_mesh, place, replicate
 from .masks import parameter_mask
+from .samples import as_samples
 
 
 def fit(
@@ -23,6 +27,7 @@ def fit(
     *,
     mask: Any = None,
     terms: Any = None,
+    devices: Sequence[Any] | None = None,
 ) -> Solution[Model]:
     """Fit the parameters of `model` to `data`. Compiled, and safe under jit, vmap and grad.
 
@@ -31,12 +36,21 @@ def fit(
     at zero. `terms` is a boolean (terms, dim) table, as from `select_terms`, of the dictionary's
     terms that each equation may hold; it leaves out the coefficients that no such field could use.
     `mask` accepts that table too, where its shape cannot be mistaken for the coefficients'.
+
+    With `devices`, a long record is divided among them, and only small factors are exchanged.
     """
     solver = checked_solver(model, data, solver, masked=mask is not None or terms is not None)
     if data.xs.ndim != 2:
         raise DataError(f"xs has shape {data.xs.shape}; fit a batch with fit_many or jax.vmap")
     mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
-    return compiled_fit(model, data, solver, mask, terms)
+    mesh = None if devices is None else device_mesh(devices)
+    if mesh is not None and isinstance(solver, Denoising):
+        raise DataError(
+            "Denoising follows a record in time order and cannot divide it among devices; "
+            "leave out devices=, or give a solver such as BestSubset()"
+        )
+    model, solver, mask, terms = place((model, solver, mask, terms), mesh, False)
+    return compiled_fit(model, place(data, mesh, True), solver, mask, terms, mesh)
 
 
 def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> AbstractSolver:
@@ -60,12 +74,17 @@ def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> Abstract
 
 
 @eqx.filter_jit
-def compiled_fit(model: Any, data: Any, solver: AbstractSolver, mask: Any, terms: Any) -> Solution:
+def compiled_fit(
+    model: Any, data: Any, solver: AbstractSolver, mask: Any, terms: Any, mesh: Mesh | None = None
+) -> Solution:
     """`fit` after its checks."""
     model, data = _one_precision(model, data)
     if model.parameters.size == 0:
         raise DataError("the model has no parameters to fit")
-    return solver.solve(model, data, parameter_mask(model, data, mask, terms))
+    flags = parameter_mask(model, data, mask, terms)
+    if mesh is None:
+        return solver.solve(model, data, flags)
+    return replicate(solver.solve(model, as_samples(data).divided(mesh), flags), mesh)
 
 
 def _one_precision(model: Any, data: Any) -> Any:

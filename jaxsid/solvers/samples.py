@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
 from ..numerics.least_squares import compress
+from .devices import DIVIDED, divide
 
 # Samples to a QR. It bounds the memory of a long record, and keeps each block in the cache.
 BLOCK = 1024
@@ -49,18 +50,23 @@ class Samples(eqx.Module):
 
         return jax.vmap(jax.vmap(weighted))(self.xs, self.us, self.weights).sum(axis=1)
 
+    def divided(self, mesh: Mesh) -> "Samples":
+        """The same samples, spread evenly over `mesh`."""
+        xs, us, weights, targets = divide((self.xs, self.us, self.weights, self.targets), mesh)
+        real = (jnp.arange(len(xs)) < len(self.xs))[:, None]
+        return Samples(xs, us, weights * real, targets * real, mesh)
+
     def triangle(
         self, rows: Callable[["Samples"], Float[Array, "rows columns"]]
     ) -> Float[Array, "columns columns"]:
         """R of the matrix whose rows are `rows(part)` for every part of the samples."""
         if self.mesh is None:
             return self._local_triangle(rows)
-        divided = PartitionSpec(self.mesh.axis_names)
         factors = jax.shard_map(
             lambda part: part._local_triangle(rows),
             mesh=self.mesh,
-            in_specs=divided,
-            out_specs=divided,
+            in_specs=DIVIDED,
+            out_specs=DIVIDED,
             check_vma=False,
         )
         return compress(factors(self))
