@@ -50,3 +50,5 @@ from .workflow.identify import identify as identify
 from .workflow.loading import load as load
 from .workflow.report import Report as Report
 from .workflow.saving import save as save
+from .search.invariants import Invariant as Invariant
+from .search.invariants import discover_invariants as discover_invariants
