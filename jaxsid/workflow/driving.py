@@ -94,7 +94,7 @@ def build_drive(fitted: Fitted, ts: Series, inputs: Any, continuing: bool = Fals
     grid = np.concatenate([last.ts[-1:][:lead], ts])
     sources, signals, sampled = name_sources(fitted, inputs), [], True
     for column, name in enumerate(fitted.model.inputs):
-        source = sources.get(name)
+        source: Any = sources.get(name)
         if name not in sources:
             signals.append(Signal(lambda at: at))
         elif isinstance(source, Signal) or callable(source):

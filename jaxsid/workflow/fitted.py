@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sympy
@@ -167,7 +167,7 @@ class Fitted:
         }
         parts = {"conservative": {}, "dissipative": {}}
         for state, whole in zip(self.states, self.model.expressions, strict=True):
-            kept = whole.xreplace(frictionless)
+            kept: Any = whole.xreplace(frictionless)
             parts["conservative"][state] = self.expander.terms(kept)
             parts["dissipative"][state] = self.expander.terms(whole - kept)
         return parts

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ..data.interpolation import interpolate
 from ..numerics.errors import DataError
 from .arrays import as_names, as_numbers, as_series, for_each_run, refuse_infinities, which_run
 
@@ -58,16 +59,13 @@ def sample(name: str, source: Any, ts: Series, where: str = "") -> Series:
 
 
 def fill_gaps(ts: Series, values: Series, hold: bool) -> Series:
-    """Missing values from their neighbours: held, or on a cubic that does not overshoot a step."""
+    """Missing values from their neighbours, as between any two samples. The ends are held."""
     known = ~np.isnan(values)
     if known.all():
         return values
-    if hold or known.sum() < 2:
-        return values[known][np.maximum(np.cumsum(known) - 1, 0)]
-    from scipy.interpolate import Akima1DInterpolator
-
-    curve = Akima1DInterpolator(ts[known], values[known], method="makima")
-    return np.where(known, values, curve(np.clip(ts, ts[known][0], ts[known][-1])))
+    inside = np.clip(ts, ts[known][0], ts[known][-1])
+    filled = np.asarray(interpolate(ts[known], values[known, None], inside, hold))[:, 0]
+    return np.where(known, values, filled)
 
 
 def long_gaps(ts: Series, values: Series) -> Bool[np.ndarray, " samples-1"]:

@@ -137,11 +137,12 @@ def _decode_dictionary(fields: dict[str, Any]) -> AbstractDictionary:
     if kind == "Polynomial":
         return Polynomial(len(names), fields["degree"], names=names, inputs=inputs)
     if kind in ("Legendre", "Hermite"):
-        place = tuple(jnp.asarray(array(fields[key], len(names))) for key in ("centre", "scale"))
+        centre, scale = (jnp.asarray(array(fields[k], len(names))) for k in ("centre", "scale"))
         family = (Legendre if kind == "Legendre" else Hermite)(
-            *place, fields["degree"], names=names
+            centre, scale, fields["degree"], names=names
         )
-        return eqx.tree_at(lambda one: (one.centre, one.scale), family, place)
+        # Legendre takes the corners of its box, from which these would come back rounded.
+        return eqx.tree_at(lambda one: (one.centre, one.scale), family, (centre, scale))
     if kind != "Dictionary":
         raise ValueError(f"{kind!r:.40} is no kind of dictionary")
     terms: list[Any] = [

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 import sympy
 from sympy.printing.str import StrPrinter
 
+from ..models.formula import to_text
+from .terminal import printable
 from .terms import Term
 
 MAX_DIGITS = 7
@@ -17,21 +19,23 @@ def with_error(value: float, error: float) -> tuple[str, str]:
     """The error to two digits, and the value to match it, but never to fewer than three."""
     if not (value and 0 < error < math.inf):
         return f"{value:.{MAX_DIGITS if error == 0 else 3}g}", f"{error:.2g}"
-    digits = max(3, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2)
+    size, spread = _magnitude(value, 3), _magnitude(error, 2)
+    digits = max(3, size - spread + 2)
     if digits > MAX_DIGITS:
         return f"{value:.{MAX_DIGITS}g}", f"{error:.2g}"
-    return _significant(value, digits), _significant(error, 2)
+    if -4 <= size <= 5 and spread <= 5:
+        return f"{value:.{max(0, digits - size - 1)}f}", f"{error:.{max(0, 1 - spread)}f}"
+    return f"{value:.{digits - 1}e}", f"{error:.1e}"
 
 
-def _significant(value: float, digits: int) -> str:
-    if 1 <= abs(value) < 1e5 and abs(value) >= 10**digits - 0.5:
-        return f"{value:.0f}"
-    return f"{value:#.{digits}g}".removesuffix(".")
+def _magnitude(number: float, digits: int) -> int:
+    """The power of ten of a number's first digit, once it is rounded."""
+    return int(f"{number:.{digits - 1}e}".partition("e")[2])
 
 
 def quoted(name: str) -> str:
     """A name as a formula would write it."""
-    return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
+    return name if name.isidentifier() else printable(to_text(sympy.Symbol(name)))
 
 
 class _Readable(StrPrinter):

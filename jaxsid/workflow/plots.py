@@ -34,7 +34,9 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
     )
 
     figure = plt.figure(figsize=(11, 3.9 + 1.7 * rows), layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=[0.6 + 1.7 * rows, 3.3])
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[0.6 + 1.7 * rows, 3.3])[
+        :, 0
+    ]
     grid = above.subplots(rows, 2, sharex="col", squeeze=False, width_ratios=[5, 2])
     for column, (series, residuals) in enumerate(grid):
         for place, index in enumerate(runs):

@@ -7,7 +7,7 @@ standard errors by the delta method at no cost in SymPy.
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -59,11 +59,11 @@ class Expander:
             if c[0] != 0
         ]
 
-    def substitute(self, expression: sympy.Expr) -> sympy.Expr:
+    def substitute(self, expression: Any) -> sympy.Expr:
         """The expression with numbers in place of the parameters."""
         return expression.xreplace(self.numbers)
 
-    def _expand(self, node: sympy.Expr) -> Sum:
+    def _expand(self, node: Any) -> Sum:
         if node.is_Add:
             return _collect(part for child in node.args for part in self._expand(child).items())
         factors = node.args if node.is_Mul else ()
@@ -76,7 +76,7 @@ class Expander:
             return {sympy.S.One: self._coefficient(node)}
         return {node: self._coefficient(sympy.S.One)}
 
-    def _coefficient(self, node: sympy.Expr) -> Coefficient:
+    def _coefficient(self, node: Any) -> Coefficient:
         coefficient = np.zeros(1 + len(self.index))
         if node.is_Symbol:
             coefficient[[0, 1 + self.index[node]]] = self.parameters[str(node)], 1
@@ -93,11 +93,10 @@ class Expander:
 
 def total(terms: Iterable[Term]) -> sympy.Expr:
     """The sum of the terms, with whole numbers where the structure fixes them."""
-    return sympy.Add(*(exact_or_fitted(term) * term.factor for term in terms))
+    return sympy.Add(*(_number(term) * term.factor for term in terms))
 
 
-def exact_or_fitted(term: Term) -> sympy.Number:
-    """A term's coefficient as a SymPy number."""
+def _number(term: Term) -> sympy.Number:
     exact = term.coefficient.is_integer() and not term.gradient.any()
     return sympy.Integer(int(term.coefficient)) if exact else sympy.Float(term.coefficient)
 

@@ -30,12 +30,16 @@ def describe(fitted: Fitted, equations: bool = True) -> str:
         _rivals(fitted),
         [_wrap(f"Warning ({kind}): {advice}") for kind, advice in fitted.warnings.items()],
     ]
-    return printable("\n\n".join("\n".join(lines) for lines in sections if lines))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _wrap(text: str, indent: int = 2, first: str = "") -> str:
     return textwrap.fill(
-        text, WIDTH, initial_indent=first, subsequent_indent=" " * indent, break_on_hyphens=False
+        printable(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * indent,
+        break_on_hyphens=False,
     )
 
 

@@ -1,0 +1,83 @@
+"""The real search, from a file to a report, on the command line and as an estimator."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from sklearn.base import clone
+from sklearn.model_selection import KFold, cross_val_score
+from typer.testing import CliRunner
+
+import jaxsid
+from jaxsid.workflow.cli import app
+
+SAMPLE = Path(__file__).parents[2] / "examples" / "predator_prey.csv"
+# The rates from which the sample was simulated.
+TRUTH = {
+    "prey": {"prey": 1.1, "predator*prey": -0.04},
+    "predator": {"predator": -0.8, "predator*prey": 0.02},
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    return pd.read_csv(SAMPLE)
+
+
+@pytest.fixture(scope="module")
+def estimator(table):
+    return jaxsid.Estimator(degree=2).fit(table)
+
+
+def test_the_command_finds_the_terms_and_agrees_with_python(estimator, tmp_path):
+    data = shutil.copy(SAMPLE, tmp_path)
+    arguments = [
+        "identify",
+        data,
+        "--degree",
+        "2",
+        "--json",
+        "--save",
+        str(tmp_path / "model.json"),
+    ]
+    printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    for state, expected in TRUTH.items():
+        found = sympy.sympify(printed["equations"][state]).as_coefficients_dict()
+        assert {str(term): value for term, value in found.items()} == pytest.approx(
+            expected, rel=0.02
+        )
+        assert set(printed["standard_errors"][state]) == set(expected)
+    assert printed["warnings"] == {}
+    assert printed["equations"] == estimator.report_.to_dict()["equations"]
+    assert jaxsid.load(tmp_path / "model.json").to_dict() == printed
+
+
+def test_predict_gives_the_derivative(estimator):
+    expected = [[1.1 * 10 - 0.04 * 500, 0.02 * 500 - 0.8 * 50]]
+    np.testing.assert_allclose(estimator.predict([[10, 50]]), expected, rtol=0.03)
+    shuffled = pd.DataFrame({"predator": [50], "time": [0], "prey": [10]})
+    np.testing.assert_allclose(estimator.predict(shuffled), expected, rtol=0.03)
+
+
+def test_the_score_falls_on_data_from_another_system(estimator, table):
+    assert estimator.score(table) > 0.98
+    assert estimator.score(table.assign(time=table["time"] / 2)) < 0.8
+
+
+def test_cross_validation_splits_the_times_with_the_rows(table):
+    xs, ts = table[["prey", "predator"]].to_numpy(), table["time"].to_numpy()
+    scores = cross_val_score(jaxsid.Estimator(degree=2), xs, ts, cv=KFold(2), error_score="raise")
+    assert scores.min() > 0.95
+
+
+def test_a_clone_has_the_parameters_and_no_fit(estimator):
+    copy = clone(estimator).set_params(order=2)
+    assert copy.get_params() == estimator.get_params() | {"order": 2}
+    with pytest.raises(jaxsid.DataError, match="call fit first"):
+        copy.predict([[1, 1]])
+    with pytest.raises(jaxsid.DataError, match="'threshold' is none of the parameters"):
+        copy.set_params(threshold=0.1)

@@ -1,0 +1,150 @@
+"""Simulations, forecasts, bands and pictures of a report, against closed forms."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.contour import ContourSet
+
+import jaxsid
+from jaxsid import Equations
+
+TS = np.linspace(0, 10, 401)
+
+
+def exact(ts):
+    """x'' = -4 x + sin t, from x = 1 at rest."""
+    return np.cos(2 * ts) + np.sin(ts) / 3 - np.sin(2 * ts) / 6
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        np.sin(TS),
+        np.sin(TS)[:, None],
+        {"u": np.sin(TS)},
+        pd.DataFrame({"t": TS, "u": np.sin(TS)}),
+        np.sin,
+        [np.sin],
+        {"u": np.sin},
+    ],
+)
+def test_every_spelling_of_an_input_gives_the_closed_form(driven, inputs):
+    xs = driven.simulate([1, 0], TS, inputs)
+    assert (type(xs), xs.dtype, xs.shape) == (np.ndarray, np.float64, (401, 2))
+    np.testing.assert_allclose(xs[:, 0], exact(TS), atol=1e-7)
+
+
+def test_a_python_function_is_followed_between_the_times_and_across_a_jump(driven):
+    ts = np.array([0, 7, 20.0])
+    xs = driven.simulate({"x_t": 0, "x": 0}, ts, lambda t: 1 if t > np.pi else 0)
+    np.testing.assert_allclose(xs[:, 0], (ts > np.pi) * (1 - np.cos(2 * ts)) / 4, atol=1e-7)
+
+
+@pytest.mark.parametrize("first", [5.0, 5.0 - 1e-13, 5.05])
+def test_a_forecast_goes_on_from_the_end_of_the_data(driven, first):
+    ts = np.linspace(first, 9, 81)
+    for inputs in (np.sin, np.sin(ts)):
+        np.testing.assert_allclose(driven.forecast(ts, inputs)[:, 0], exact(ts), atol=2e-5)
+
+
+def test_one_time_gives_one_row(driven):
+    np.testing.assert_array_equal(driven.simulate([1, 2], [3.0], 0.0), [[1, 2]])
+    np.testing.assert_allclose(
+        driven.forecast(8.0, np.sin)[:, 0], exact(np.array([8.0])), atol=2e-5
+    )
+
+
+@pytest.fixture(scope="module")
+def summing(report_of):
+    """x' = u, with u held."""
+    return report_of(Equations({"x": "u"}, inputs=["u"]), [0.0], drive=lambda t: [1.0], hold=True)
+
+
+def test_held_inputs_stay_held(summing):
+    xs = summing.simulate([0], [0, 1, 3, 4], [2, -1, 5, 100])
+    np.testing.assert_allclose(xs[:, 0], [0, 2, 0, 5], atol=1e-9)
+    # The last recorded value, 1, holds until the first that is given.
+    np.testing.assert_allclose(summing.forecast([7, 8], [10, 0])[:, 0], [7, 17], atol=1e-7)
+
+
+def test_the_time_is_supplied_and_a_blow_up_names_it(report_of):
+    model = Equations({"x": "2*t*x^2"}, inputs=["t"])
+    report = report_of(model, [0.01], drive=lambda t: [t], clocks=("t",))
+    np.testing.assert_allclose(
+        report.forecast([6, 8])[:, 0], 1 / (100 - np.array([36, 64])), rtol=1e-3
+    )
+    with pytest.raises(jaxsid.DivergenceError, match="without bound at t = 2;") as caught:
+        report.simulate([0.25], [0, 1, 3])
+    assert caught.value.time == pytest.approx(2, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda r: r.simulate([1], TS, 0), "a finite value for each of x, x_t"),
+        (lambda r: r.simulate([1, np.nan], TS, 0), "a finite value"),
+        (lambda r: r.simulate([1, 0], [0, 2, 1], 0), "backwards at row 2"),
+        (lambda r: r.simulate([1, 0], TS), "needs the input 'u'"),
+        (lambda r: r.simulate([1, 0], TS, TS[1:]), "400 values for 401 times"),
+        (lambda r: r.simulate([1, 0], TS, {"u": 0, "v": 0}), "no input 'v'"),
+        (
+            lambda r: r.simulate([1, 0], TS, lambda t: 1 if t < 9 else np.nan),
+            "not finite at time 9",
+        ),
+        (lambda r: r.forecast(TS, 0), "begins where the data end, at 5"),
+        (lambda r: r.forecast_band(TS + 5, 0, level=95), "level must be a share"),
+    ],
+)
+def test_bad_requests_are_refused_with_the_cause(driven, call, message):
+    with pytest.raises(jaxsid.DataError, match=message):
+        call(driven)
+
+
+@pytest.fixture(scope="module")
+def drifting(report_of):
+    """dx = c dt + 0.3 dW, with errors of 0.2 in the last state and 0.1 in c."""
+    covariance = np.array([[0.04, 0.01], [0.01, 0.01]])
+    model = Equations({"x": "c"}, {"c": 1.0})
+    return report_of(model, [0.0], end_covariance=covariance, process_noise=np.array([0.3]))
+
+
+def test_a_band_adds_up_the_state_the_parameters_and_the_process_noise(drifting):
+    ahead = np.array([0, 1, 4, 16.0])
+    forecast, lower, upper = drifting.forecast_band(5 + ahead)
+    np.testing.assert_allclose(forecast[:, 0], 5 + ahead)
+    deviation = np.sqrt(0.04 + 2 * 0.01 * ahead + 0.01 * ahead**2 + 0.09 * ahead)
+    # A quantile of 400 draws has a standard error of 7 %, and the width one of 5 %.
+    np.testing.assert_allclose((upper - lower)[:, 0], 2 * 1.96 * deviation, rtol=0.15)
+
+
+def test_sample_paths_spread_as_the_process_noise_says(drifting):
+    paths = drifting.sample_paths([0], [0, 4], paths=400)
+    assert paths.shape == (400, 2, 1)
+    assert paths[:, 1].mean() == pytest.approx(4, abs=0.1)
+    assert paths[:, 1].std() == pytest.approx(0.6, rel=0.12)
+
+
+def test_the_picture_shows_data_forecast_level_sets_and_rivals(predators):
+    figure = predators.plot()
+    series, residuals, *_, portrait, sizes = figure.axes
+    lines = {line.get_label(): line for line in series.lines}
+    measured = predators.experiment.runs[0].xs[:, 0]
+    np.testing.assert_array_equal(lines["measured"].get_ydata(), measured)
+    np.testing.assert_allclose(
+        residuals.lines[0].get_ydata(), measured - predators.estimates[0][:, 0]
+    )
+    ts, xs = lines["forecast, 95 %"].get_data()
+    np.testing.assert_allclose(xs, predators.forecast(ts)[:, 0])
+    assert any(isinstance(artist, ContourSet) for artist in portrait.collections)
+    np.testing.assert_allclose(sizes.lines[0].get_xydata(), [[3, 0.25], [4, 0.0015], [6, 0.25]])
+    plt.close(figure)
+
+
+def test_a_name_is_drawn_as_text_and_a_picture_replaces_no_table(report_of, tmp_path):
+    name = r"$\nocommand_{$"
+    report = report_of(Equations({name: "u"}, inputs=["u"]), [0.0], drive=lambda t: [1.0])
+    assert report.plot(tmp_path / "fit.png").axes[0].get_ylabel() == name
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(jaxsid.DataError, match=r"must end in \.png"):
+        report.plot(tmp_path / "data.csv")
