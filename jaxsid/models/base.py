@@ -6,18 +6,22 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 
 class Prior(NamedTuple):
-    """What is known of each parameter before the data are seen."""
+    """What is known of each parameter before the data are seen.
+
+    Fields that are NumPy arrays are known while tracing, so infinite bounds compile to nothing.
+    """
 
     # What a term costs for its complexity, in units of chi-squared.
-    price: Float[Array, " parameters"]
-    lower: Float[Array, " parameters"]
-    upper: Float[Array, " parameters"]
+    price: Float[Array | np.ndarray, " parameters"]
+    lower: Float[Array | np.ndarray, " parameters"]
+    upper: Float[Array | np.ndarray, " parameters"]
     # Selection never removes a forced parameter.
-    forced: Bool[Array, " parameters"]
+    forced: Bool[Array | np.ndarray, " parameters"]
 
 
 class AbstractModel(eqx.Module):

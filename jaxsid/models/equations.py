@@ -107,8 +107,8 @@ class Equations(AbstractModel):
         )
 
     def prior(self) -> Prior:
-        lower, upper = jnp.asarray(self.bounds, float).reshape(-1, 2).T
-        return Prior(jnp.zeros_like(lower), lower, upper, jnp.ones(lower.shape, bool))
+        lower, upper = np.array(self.bounds, float).reshape(-1, 2).T
+        return Prior(np.zeros_like(lower), lower, upper, np.ones(lower.shape, bool))
 
     def to_sympy(self) -> dict[str, sympy.Expr]:
         """Each state's derivative, with numbers in place of the constants."""

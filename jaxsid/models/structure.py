@@ -76,12 +76,8 @@ class AbstractStructure(AbstractModel):
     def prior(self) -> Prior:
         one_sided = np.tile(self.one_sided, self.dictionary.size)
         prices = np.repeat(self.dictionary.prices, self.one_sided.size) * (1 + one_sided)
-        return Prior(
-            jnp.asarray(prices, float),
-            jnp.asarray(np.where(one_sided, 0, -np.inf), float),
-            jnp.full(prices.size, jnp.inf),
-            jnp.zeros(prices.size, bool),
-        )
+        lower, upper = np.where(one_sided, 0, -np.inf), np.full(prices.size, np.inf)
+        return Prior(prices, lower, upper, np.zeros(prices.size, bool))
 
     def to_equations(self, names: Sequence[str] | None = None) -> Equations:
         """The same field as formulas, with a constant c<m>_<p> for each coefficient in use.

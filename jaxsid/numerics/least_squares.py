@@ -4,9 +4,10 @@ The factorisations carry no gradients: those through a rank-deficient QR are sil
 Callers differentiate the conditions that the answer satisfies.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
@@ -39,97 +40,101 @@ def compress(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns colu
 
 
 def solve_triangle(
-    triangle: Float[Array, "parameters+1 parameters+1"],
+    triangle: Float[Array, "rows parameters+1"],
     keep: Bool[Array, " parameters"],
-    lower: Float[Array, " parameters"],
-    upper: Float[Array, " parameters"],
+    lower: Any = -np.inf,
+    upper: Any = np.inf,
 ) -> tuple[Float[Array, " parameters"], Float[Array, "parameters parameters"], Int[Array, ""]]:
     """Minimise ‖design θ − target‖ within the bounds, with θ = 0 outside `keep`.
 
-    `triangle` is R of [design | target]. Returns θ, its covariance for rows of unit variance, and a
-    `Result`. Dependent columns get the solution of least norm after each is scaled to unit length.
-    A parameter that ends on a bound has no variance. Non-finite input gives NaN.
+    `triangle` is [design | target], or its R. Returns θ, its covariance for rows of unit variance,
+    and a `Result`. Dependent columns get the solution of least norm after each is scaled to unit
+    length. A parameter that ends on a bound has no variance. Non-finite input gives NaN. Bounds
+    that are infinite and not JAX arrays cost nothing to compile.
     """
-    triangle, lower, upper = lax.stop_gradient((triangle, lower, upper))
-    triangle = jnp.where(jnp.append(keep, True), triangle, 0)
+    triangle = jnp.where(jnp.append(keep, True), lax.stop_gradient(triangle), 0)
     finite = jnp.all(jnp.isfinite(triangle))
-    triangle = jnp.where(finite, triangle, 0)
-    keep = keep & finite
+    triangle, keep = jnp.where(finite, triangle, 0), keep & finite
     norms = column_norms(triangle)
-    scaled = triangle / norms
-    units = norms[-1] / norms[:-1]
-    lower = jnp.where(keep, lower, 0).astype(triangle.dtype)
-    upper = jnp.where(keep, upper, 0).astype(triangle.dtype)
-    low, high = lower / units, upper / units
-
-    # Independent columns and idle bounds need only one QR. The loop then makes no pass, also under
-    # vmap, where a conditional would pay for both branches.
-    size = keep.size
-    pins = jnp.eye(size, size + 1, dtype=triangle.dtype) * ~keep[:, None]
-    factor = compress(jnp.concatenate([scaled, pins]))
-    inverse = solve_triangular(factor[:-1, :-1], jnp.eye(size, dtype=triangle.dtype))
-    inverse = jnp.where(keep[:, None] & keep, inverse, 0)
-    direct = matmul(inverse, factor[:-1, -1])
-    done = jnp.sum(inverse**2) < rank_tolerance(triangle.dtype) ** -2
-    done &= jnp.all((low <= direct) & (direct <= high))
-    start = jnp.where(done, direct, jnp.clip(0, low, high))
-    state = lax.while_loop(
-        lambda state: ~state.done & (state.steps < 4 * size + 10),
-        lambda state: _active_set_step(scaled[:, :-1], scaled[:, -1], low, high, state),
-        _ActiveSet(start, low < high, inverse, jnp.array(False), done, jnp.array(0)),
-    )
-
-    values = jnp.where(state.values >= high, upper, state.values * units)
-    values = jnp.where(state.values <= low, lower, values)
-    root = state.root / norms[:-1, None]
-    result = jnp.where(state.deficient, Result.rank_deficient, Result.successful)
-    result = jnp.where(state.done, result, Result.max_steps_reached)
+    scaled, units = triangle / norms, norms[-1] / norms[:-1]
+    if all(not isinstance(bound, Array) and np.isinf(bound).all() for bound in (lower, upper)):
+        solved, done = _solve_free(scaled, keep), True
+        values = solved.values * units
+    else:
+        lower, upper = (
+            lax.stop_gradient(jnp.where(keep, bound, 0)).astype(units.dtype)
+            for bound in (lower, upper)
+        )
+        low, high = lower / units, upper / units
+        solved, done = _solve_bounded(scaled, low, high)
+        values = jnp.where(solved.values >= high, upper, solved.values * units)
+        values = jnp.where(solved.values <= low, lower, values)
+    root = solved.root / norms[:-1, None]
+    result = jnp.where(solved.deficient, Result.rank_deficient, Result.successful)
+    result = jnp.where(done, result, Result.max_steps_reached)
     result = jnp.where(finite, result, Result.nonfinite)
     return jnp.where(finite, values, jnp.nan), matmul(root, root.T), result.astype(jnp.int32)
 
 
-class _ActiveSet(NamedTuple):
+class _Solved(NamedTuple):
     values: Float[Array, " parameters"]
-    # Those that are not held on a bound.
-    free: Bool[Array, " parameters"]
     # A square root of the covariance.
     root: Float[Array, "parameters parameters"]
     deficient: Bool[Array, ""]
-    done: Bool[Array, ""]
-    steps: Int[Array, ""]
 
 
-def _active_set_step(
-    design: Array, target: Array, low: Array, high: Array, state: _ActiveSet
-) -> _ActiveSet:
-    """Move toward the optimum of the free parameters until a bound stops one, or else free one."""
-    values, free = state.values, state.free
-    tolerance = rank_tolerance(design.dtype)
-    left, singular, right = jnp.linalg.svd(design * free, full_matrices=False)
-    significant = singular > tolerance
-    root = right.T * free[:, None] * significant / jnp.where(significant, singular, 1)
-    held = jnp.where(free, 0, values)
-    goal = held + matmul(root, matmul(target - matmul(design, held), left))
+def _solve_free(scaled: Float[Array, "rows parameters+1"], free: Array) -> _Solved:
+    """Least squares in the `free` columns, which have unit length."""
+    tolerance, identity = rank_tolerance(scaled.dtype), jnp.eye(free.size, dtype=scaled.dtype)
+    pins = jnp.pad(identity * ~free, ((0, 0), (0, 1)))
+    factor = compress(jnp.concatenate([scaled * jnp.append(free, True), pins]))
+    square, target = factor[:-1, :-1], factor[:-1, -1]
+    root = jnp.where(free[:, None] & free, solve_triangular(square, identity), 0)
 
-    wall = jnp.clip(goal, low, high)
-    blocked = wall != goal
-    reach = jnp.where(blocked, (wall - values) / jnp.where(blocked, goal - values, 1), 1)
-    fraction = jnp.min(reach, initial=1)
-    stopped = blocked & (reach <= fraction)
-    values = jnp.where(stopped, wall, jnp.clip(values + fraction * (goal - values), low, high))
+    def by_singular_values(state: tuple[_Solved, Array]) -> tuple[_Solved, Array]:
+        # Reading the state keeps the compiler from hoisting the SVD out of the loop.
+        left, singular, right = jnp.linalg.svd(jnp.where(state[1], identity, square))
+        significant = singular > tolerance
+        root = right.T * free[:, None] * significant / jnp.where(significant, singular, 1)
+        return _Solved(matmul(root, matmul(target, left)), root, ~significant[-1]), jnp.array(True)
 
-    descent = matmul(target - matmul(design, values), design)
-    inward = jnp.where(descent > 0, values < high, values > low) & ~free & ~jnp.any(blocked)
-    pull = jnp.where(inward, jnp.abs(descent), 0)
-    # Anything smaller is the round-off in `descent`.
-    floor = 8 * jnp.finfo(design.dtype).eps * (1 + jnp.sum(jnp.abs(values)))
-    released = (pull == jnp.max(pull, initial=0)) & (pull > floor)
-    released &= jnp.cumsum(released) == 1
-    return _ActiveSet(
-        values,
-        (free & ~stopped) | released,
-        root,
-        jnp.sum(significant) < jnp.sum(free),
-        ~jnp.any(blocked | released),
-        state.steps + 1,
+    # The loop makes no pass if the columns are independent. Under vmap, a conditional would pay
+    # for the SVD every time.
+    direct = _Solved(matmul(root, target), root, jnp.array(False))
+    independent = jnp.sum(root**2) < tolerance**-2
+    return lax.while_loop(lambda state: ~state[1], by_singular_values, (direct, independent))[0]
+
+
+def _solve_bounded(scaled: Array, low: Array, high: Array) -> tuple[_Solved, Array]:
+    """An active-set search, and whether it ended. Each step moves toward the optimum of the free
+    parameters until a bound stops one; having arrived, it frees the one that pulls inward most."""
+    design, target = scaled[:, :-1], scaled[:, -1]
+
+    def step(state: tuple[_Solved, Array, Array, Array]) -> tuple[_Solved, Array, Array, Array]:
+        (values, _, _), free, _, steps = state
+        held = jnp.where(free, 0, values)
+        solved = _solve_free(jnp.column_stack([design, target - matmul(design, held)]), free)
+        goal = held + solved.values
+        wall = jnp.clip(goal, low, high)
+        blocked = wall != goal
+        reach = jnp.where(blocked, (wall - values) / jnp.where(blocked, goal - values, 1), 1)
+        fraction = jnp.min(reach)
+        stopped = blocked & (reach <= fraction)
+        values = jnp.where(stopped, wall, jnp.clip(values + fraction * (goal - values), low, high))
+
+        descent = matmul(target - matmul(design, values), design)
+        inward = jnp.where(descent > 0, values < high, values > low) & ~free & ~jnp.any(blocked)
+        pull = jnp.where(inward, jnp.abs(descent), 0)
+        # Anything smaller is the round-off in `descent`.
+        floor = 8 * jnp.finfo(design.dtype).eps * (1 + jnp.sum(jnp.abs(values)))
+        released = (jnp.arange(pull.size) == jnp.argmax(pull)) & (pull > floor)
+        done = ~jnp.any(blocked | released)
+        return solved._replace(values=values), (free & ~stopped) | released, done, steps + 1
+
+    start = _Solved(jnp.clip(0, low, high), jnp.zeros(low.shape * 2, low.dtype), jnp.array(False))
+    solved, _, done, _ = lax.while_loop(
+        lambda state: ~state[2] & (state[3] < 4 * low.size + 10),
+        step,
+        (start, low < high, jnp.array(False), jnp.array(0)),
     )
+    return solved, done

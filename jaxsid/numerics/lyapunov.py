@@ -31,8 +31,10 @@ def skew_least_squares(
 
     It solves the Lyapunov equation with S = Σ g gᵀ and Q = Σ (y gᵀ − g yᵀ).
     """
-    cross = matmul(targets.T, gradients)
-    matrix, determined = _solve(matmul(gradients.T, gradients), cross - cross.T)
+    # One symmetric product is faster than two thin ones.
+    both = jnp.hstack([gradients, targets])
+    gram, cross = jnp.split(matmul(both.T, both)[:, : gradients.shape[1]], 2)
+    matrix, determined = _solve(gram, cross - cross.T)
     # A skew matrix has no diagonal in any basis, so one zero eigenvalue leaves nothing free.
     unique = jnp.all(determined | jnp.eye(len(matrix), dtype=bool))
     result = jnp.where(unique, Result.successful, Result.rank_deficient)

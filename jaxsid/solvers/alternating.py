@@ -88,7 +88,6 @@ def random_start(small: Products, key: PRNGKeyArray | None) -> Float[Array, " te
 def alternate(small: Products, start: Array, max_steps: int, live: Bool[Array, ""]) -> Factors:
     """The loop of section 4.1. Unless `live`, it takes no step and gives a = 0."""
     dim, dtype = small.targets.shape[1], small.targets.dtype
-    unbounded = jnp.full(start.shape, jnp.inf, dtype)
     floor = rank_tolerance(dtype) ** 2 * jnp.sum(small.targets**2)
 
     def step(state: tuple[Factors, Array, Array]) -> tuple[Factors, Array, Array]:
@@ -103,9 +102,7 @@ def alternate(small: Products, start: Array, max_steps: int, live: Bool[Array, "
         # leave free stays where it was, which at first is at zero and not at the random start.
         columns, here = small.columns(upper), last.weights * largest
         problem = jnp.column_stack([columns, small.targets.ravel() - matmul(columns, here)])
-        move, _, result = solve_triangle(
-            problem, jnp.ones(start.shape, bool), -unbounded, unbounded
-        )
+        move, _, result = solve_triangle(problem, jnp.ones(start.shape, bool))
         result = jnp.maximum(result, jnp.where(largest == 0, 0, matrix_result))
         moved = matmul(columns, here + move)
         going = (jnp.sum((moved - field) ** 2) > floor) | (first & (result != Result.nonfinite))

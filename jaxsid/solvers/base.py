@@ -120,11 +120,12 @@ def _fit_by_equation(
     """The equations share their columns and nothing else: one QR serves them all, and each keeps
     its own noise level."""
     terms, dim = model.coefficients.shape
+    prior = Prior(*(field[::dim] for field in model.prior()))
     shared = samples.triangle(
         lambda part: jnp.hstack([part.average(model.dictionary), part.targets])
     )
 
-    def fit_one(column: Array, target: Array, prior: Prior, mask: Array, guess: Array) -> _Fitted:
+    def fit_one(column: Array, target: Array, mask: Array, guess: Array) -> _Fitted:
         last = jnp.append(column[:terms], jnp.linalg.norm(column[terms:]))
         triangle = jnp.column_stack([shared[: terms + 1, :terms], last])
         problem = Regression(triangle, samples.count, prior, mask, guess)
@@ -136,8 +137,7 @@ def _fit_by_equation(
         )
         return fitted._replace(parameters=parameters)
 
-    flat = (model.prior(), mask, lax.stop_gradient(model.parameters))
-    tables = jax.tree.map(lambda leaf: leaf.reshape(terms, dim), flat)
+    tables = mask.reshape(terms, dim), lax.stop_gradient(model.coefficients)
     each = jax.vmap(fit_one, in_axes=1)(shared[:, terms:], samples.targets, *tables)
     by_term = [table.T.ravel() for table in (each.parameters, each.keep, each.errors)]
     return _Fitted(*by_term, misfit=each.misfit.sum(), result=each.result.max())

@@ -31,11 +31,11 @@ def fit_many(
     chunk: int | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Solution[Model]:
-    """`fit` for each record along the first axis of `data`. Every array of the answer gains that axis.
+    """`fit` for each record along the first axis of `data`. The answer's arrays gain that axis.
 
     Each device fits `chunk` records at a time, which bounds the memory. A record that fails has its
-    own `.result` and NaN coefficients, and leaves the others alone. `stack_records` makes a batch of
-    records of unequal length. `model`, `mask` and `terms` are shared, unless they have the batch
+    own `.result` and NaN coefficients, and leaves the others alone. `stack_records` makes a batch
+    of records of unequal length. `model`, `mask` and `terms` are shared, unless they have the batch
     axis too. `devices` defaults to all, in every process.
     """
     solver = checked_solver(model, data, solver, masked=mask is not None or terms is not None)
@@ -79,7 +79,7 @@ def _fit_many(members: Any, shared: Any, chunk: int, mesh: Mesh | None) -> Solut
         chunks = math.ceil(count / chunk)
         width = math.ceil(count / chunks)
 
-        # The last chunk overlaps the one before, so that one shape is compiled and nothing is padded.
+        # The last chunk overlaps the one before, so one shape is compiled and nothing is padded.
         def fit_chunk(index: jax.Array) -> Solution:
             def window(leaf: jax.Array) -> jax.Array:
                 return jax.lax.dynamic_slice_in_dim(leaf, index * width, width)

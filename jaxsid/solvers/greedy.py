@@ -93,9 +93,8 @@ def _refit(small: Products, full: Products, uppers: Array) -> tuple[Array, Array
     shape = (len(uppers), small.features.shape[1])
     columns = jax.vmap(small.columns, out_axes=1)(uppers).reshape(small.targets.size, -1)
     keep = jnp.repeat(jnp.any(uppers != 0, axis=1), shape[1])
-    unbounded = jnp.full(keep.shape, jnp.inf)
     problem = jnp.column_stack([columns, small.targets.ravel()])
-    weights, _, result = solve_triangle(problem, keep, -unbounded, unbounded)
+    weights, _, result = solve_triangle(problem, keep)
     weights = differentiable_minimum(
         lambda flat: _remainder(full, flat.reshape(shape), uppers).targets.ravel(), weights, keep
     )
