@@ -47,7 +47,7 @@ def nearest_conserving(
     keep: Iterable[str] = (),
     price: float = 10.0,
 ) -> Constrained | None:
-    """Find the candidates and impose all those that cost at most `price` for each lost parameter."""
+    """Find the candidates, and impose those whose χ² is within `price` for each lost parameter."""
     candidates = candidate_invariants(
         model.expressions,
         model.states,
@@ -111,14 +111,18 @@ def constrain(
     lower, upper = np.reshape(model.bounds, (-1, 2)).T
     if chi_squared > _MAX_CHI_SQUARED or np.any((values < lower) | (values > upper)):
         return None
-    discovered = tuple(formula.xreplace(solved) for formula in formulas)
+
+    def reduced(formula: Any) -> Any:
+        return None if formula is None else formula.xreplace(solved)
+
+    discovered = tuple(map(reduced, formulas))
     conserving = Equations(
-        {x: f.xreplace(solved) for x, f in zip(model.states, model.expressions, strict=True)},
+        dict(zip(model.states, map(reduced, model.expressions), strict=True)),
         {symbol.name: float(values[parameters.index(symbol)]) for symbol in free},
         inputs=model.inputs,
         bounds={symbol.name: bounds[symbol.name] for symbol in free},
-        invariants=[*(known.xreplace(solved) for known in model.invariants), *discovered],
-        decreasing=None if model.decreasing is None else model.decreasing.xreplace(solved),
+        invariants=[*map(reduced, model.invariants), *discovered],
+        decreasing=reduced(model.decreasing),
     )
     eliminated = {symbol.name: solved[symbol] for symbol in parameters if symbol in solved}
     return Constrained(conserving, spread, chi_squared, eliminated, discovered)

@@ -45,8 +45,8 @@ class Invariant:
 def discover_invariants(model: Any, data: Any, *, tolerance: float = 0.1) -> tuple[Invariant, ...]:
     """Functionally independent formulas that a fitted model nearly conserves, simplest first.
 
-    `data` are states that the system visited: an array, a `Trajectory` or `Derivatives`. The model's
-    coefficients may be wrong by about `tolerance`, and it may hold small spurious terms.
+    `data` are states that the system visited: an array, a `Trajectory` or `Derivatives`. The
+    model's coefficients may be wrong by about `tolerance`, and it may hold small spurious terms.
     """
     equations = model.to_sympy()
     states, inputs = tuple(equations), {}

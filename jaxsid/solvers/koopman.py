@@ -1,0 +1,42 @@
+"""Extended dynamic mode decomposition of the Koopman generator."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from ..data.derivatives import Derivatives
+from ..data.trajectory import Trajectory
+from ..models.dictionary import AbstractDictionary
+from ..models.koopman import Koopman
+from ..models.structure import checked
+from ..numerics.errors import DataError
+from ..numerics.implicit import pseudo_inverse
+from ..numerics.least_squares import column_norms, compress, matmul
+from .samples import as_samples
+
+
+@eqx.filter_jit
+def fit_koopman(dictionary: AbstractDictionary, data: Derivatives | Trajectory) -> Koopman:
+    """The matrix L that minimises ‖dΨ/dt − L Ψ‖ over the data.
+
+    `Derivatives` give dΨ/dt by the chain rule; for a model's generator, pass its derivatives at
+    points of your choice. A `Trajectory` gives the change of Ψ over each interval, at any spacing.
+    """
+    if checked(dictionary).inputs:
+        raise DataError("the Koopman generator needs a dictionary of the states alone")
+    if not isinstance(data, Derivatives | Trajectory) or data.xs.ndim != 2:
+        raise DataError("expected one Derivatives(xs, dxs) or Trajectory(ts, xs)")
+    if isinstance(data, Derivatives):
+        lifted = Derivatives(
+            *jax.jvp(jax.vmap(dictionary), (data.xs,), (data.dxs,)), mask=data.mask
+        )
+    else:
+        mask = None if data.mask is None else data.mask.all(axis=1)
+        lifted = Trajectory(data.ts, jax.vmap(dictionary)(data.xs), mask=mask, run=data.run)
+    samples = as_samples(lifted)
+    values, rates = samples.average(lambda terms, _: terms), samples.targets
+    norms = jax.lax.stop_gradient(column_norms(values))
+    generator = matmul(pseudo_inverse(values / norms)[0], rates).T / norms
+    rows = jnp.concatenate([values, rates], axis=1) / jnp.sqrt(samples.count)
+    generator = jnp.where(jnp.isfinite(rows).all(), generator, jnp.nan)
+    return Koopman(dictionary, generator, compress(rows))
