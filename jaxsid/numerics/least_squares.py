@@ -52,9 +52,9 @@ def solve_triangle(
     length. A parameter that ends on a bound has no variance. Non-finite input gives NaN. Bounds
     that are infinite and not JAX arrays cost nothing to compile.
     """
-    triangle = jnp.where(jnp.append(keep, True), lax.stop_gradient(triangle), 0)
-    finite = jnp.all(jnp.isfinite(triangle))
-    triangle, keep = jnp.where(finite, triangle, 0), keep & finite
+    usable = jnp.all(jnp.isfinite(triangle), axis=0)
+    finite = usable[-1] & jnp.all(usable[:-1] | ~keep)
+    triangle, keep = jnp.where(usable, lax.stop_gradient(triangle), 0), keep & finite
     norms = column_norms(triangle)
     scaled, units = triangle / norms, norms[-1] / norms[:-1]
     if all(not isinstance(bound, Array) and np.isinf(bound).all() for bound in (lower, upper)):

@@ -38,6 +38,8 @@ class AbstractSolver(eqx.Module):
 
     # Whether single parameters can be left out.
     takes_mask: ClassVar[bool] = True
+    # Whether `solve` also takes `Samples`, which may be divided among devices.
+    takes_samples: ClassVar[bool] = False
 
     @abc.abstractmethod
     def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
@@ -61,6 +63,8 @@ class Regression(NamedTuple):
 
 class AbstractRegression(AbstractSolver):
     """A solver that picks columns and fits them by least squares. `Denoising` accepts any."""
+
+    takes_samples: ClassVar[bool] = True
 
     @abc.abstractmethod
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:

@@ -79,18 +79,14 @@ def _fit_many(members: Any, shared: Any, chunk: int, mesh: Mesh | None) -> Solut
         chunks = math.ceil(count / chunk)
         width = math.ceil(count / chunks)
 
-        # The last chunk overlaps the one before, so one shape is compiled and nothing is padded.
-        def fit_chunk(index: jax.Array) -> Solution:
-            def window(leaf: jax.Array) -> jax.Array:
-                return jax.lax.dynamic_slice_in_dim(leaf, index * width, width)
+        # The last chunk is filled with repeats, so that only one shape is compiled.
+        indices = jnp.minimum(jnp.arange(chunks * width), count - 1).reshape(chunks, width)
 
-            return jax.vmap(fit_one)(jax.tree.map(window, part))
+        def fit_chunk(chosen: jax.Array) -> Solution:
+            return jax.vmap(fit_one)(jax.tree.map(lambda leaf: leaf[chosen], part))
 
-        def join(leaf: jax.Array) -> jax.Array:
-            whole = leaf[:-1].reshape((chunks - 1) * width, *leaf.shape[2:])
-            return jnp.concatenate([whole, leaf[-1, chunks * width - count :]])
-
-        return jax.tree.map(join, jax.lax.map(fit_chunk, jnp.arange(chunks)))
+        solutions = jax.lax.map(fit_chunk, indices)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], solutions)
 
     if mesh is None:
         return eqx.combine(fit_part(members), fixed[0])

@@ -44,9 +44,9 @@ def fit(
         raise DataError(f"xs has shape {data.xs.shape}; fit a batch with fit_many or jax.vmap")
     mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
     mesh = None if devices is None else device_mesh(devices)
-    if mesh is not None and isinstance(solver, Denoising):
+    if mesh is not None and not solver.takes_samples:
         raise DataError(
-            "Denoising follows a record in time order and cannot divide it among devices; "
+            f"{type(solver).__name__} cannot divide one record among devices; "
             "leave out devices=, or give a solver such as BestSubset()"
         )
     model, solver, mask, terms = place((model, solver, mask, terms), mesh, False)

@@ -17,6 +17,7 @@ class AbstractSkewSolver(AbstractSolver):
     """A solver that fits whole skew matrices, for a `Conservative` model with one invariant."""
 
     takes_mask: ClassVar[bool] = False
+    takes_samples: ClassVar[bool] = True
 
     def check(self, model: Any) -> None:
         """Raise unless this solver can fit `model`."""
