@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..numerics.errors import DataError
-from ..search.experiment import Experiment, Knowledge, Run
+from ..search.experiment import Experiment, Knowledge
 from .arrays import as_names
-from .inputs import Series, fill_gaps, long_gaps, name_inputs, sample_runs
+from .assembly import build_runs, is_column
+from .inputs import name_inputs
 from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
 
 MAX_STATES = 200
-MAX_INPUTS = 100
 # Samples times variables, over all runs.
 MAX_VALUES = 10_000_000
 
@@ -52,7 +52,10 @@ def read_arguments(
         data, ts, also=[n for n in columns if n not in ("t", reading["time"])], **reading
     )
     _check_size(records)
-    measured = [name for name in records.names if name not in columns]
+    sources = {
+        n: None if is_column(n, source, records) else source for n, source in sources.items()
+    }
+    measured = [name for name in records.names if name not in sources or sources[name] is not None]
     forms = _as_mapping(equations, "equations", '{"x": "a*x + ..."}')
     states, velocities, forms = _arrange_states(measured, forms, order)
     if both := [name for name in sources if name in states]:
@@ -75,30 +78,11 @@ def read_arguments(
     )
     used = symbol_names([*knowledge.equations.values(), *knowledge.terms])
     sources |= {name: None for name in spare if name in used}
-    if len(sources) > MAX_INPUTS:
-        raise DataError(f"there are {len(sources)} inputs, and the limit is {MAX_INPUTS}")
-    signals = {name: _signal(name, source, records) for name, source in sources.items()}
-    clocks = tuple(
-        name for name in signals if all(map(np.array_equal, signals[name], records.times))
-    )
-    if hold and clocks:
-        raise DataError(
-            f"hold would also hold the time, {clocks[0]!r}, between samples; leave one out"
-        )
-
-    # A known start belongs to a whole run, and a held input is known until its next sample.
-    recorded = (
-        []
-        if knowledge.start or hold
-        else [n for n in signals if n not in clocks and not callable(sources[n])]
-    )
-    runs, notes = _assemble(records, states, signals, recorded, hold)
-    hidden = [name for name in states if name not in measured and name not in velocities.values()]
-    notes = [f"Hidden: {', '.join(hidden)}."] * bool(hidden) + notes
-    if signals:
-        listed = ", ".join(name + " (the time)" * (name in clocks) for name in signals)
-        notes.insert(0, f"Inputs{', held between samples' * hold}: {listed}.")
-    experiment = Experiment(runs, states, tuple(signals), velocities, bool(hold))
+    # A known start belongs to a whole run, so that none may be cut.
+    runs, clocks, notes = build_runs(records, states, sources, hold, whole=bool(knowledge.start))
+    if hidden := [name for name in states if name not in (*measured, *velocities.values())]:
+        notes.append(f"Hidden: {', '.join(hidden)}.")
+    experiment = Experiment(runs, states, tuple(sources), velocities, bool(hold))
     return experiment, knowledge, Source(records.time, clocks, (*records.notes, *notes))
 
 
@@ -159,53 +143,3 @@ def _check_states(
             f"column {lost[0]!r} holds only NaN; leave it out, or give it a form in equations= to "
             "make it a hidden state"
         )
-
-
-def _signal(name: str, source: Any, records: Records) -> list[Series]:
-    if source is not None:
-        return sample_runs(name, source, records.times)
-    if name in records.names:
-        return sample_runs(
-            name, [xs[:, records.names.index(name)] for xs in records.values], records.times
-        )
-    if name in (records.time, "t"):
-        return list(records.times)
-    raise DataError(
-        f"inputs names {name!r}, which is neither the time ({records.time!r}) nor one of the "
-        f"columns {list(records.names)}"
-    )
-
-
-def _assemble(
-    records: Records,
-    states: Sequence[str],
-    signals: Mapping[str, list[Series]],
-    recorded: Sequence[str],
-    hold: bool,
-) -> tuple[tuple[Run, ...], list[str]]:
-    """The runs, cut where a `recorded` input is unknown for long, and notes on what was done."""
-    present = [index for index, name in enumerate(states) if name in records.names]
-    columns = [records.names.index(states[index]) for index in present]
-    runs, cuts, filled = [], 0, 0
-    for index, (ts, values) in enumerate(zip(records.times, records.values, strict=True)):
-        xs, us = np.full((len(ts), len(states)), np.nan), np.empty((len(ts), len(signals)))
-        xs[:, present] = values[:, columns]
-        unknown, missing = np.zeros(len(ts) - 1, bool), np.zeros(len(ts), int)
-        for column, (name, signal) in enumerate(signals.items()):
-            us[:, column] = fill_gaps(ts, signal[index], hold)
-            missing += np.isnan(signal[index])
-            if name in recorded:
-                unknown |= long_gaps(ts, signal[index])
-        cuts += int(np.sum(np.diff(unknown, prepend=False) & unknown))
-        for rows in np.split(np.arange(len(ts)), np.flatnonzero(unknown) + 1):
-            # One sample alone says nothing of change.
-            if len(rows) > 1 and not np.isnan(xs[rows]).all():
-                runs.append(Run(ts[rows], xs[rows], us[rows]))
-                filled += missing[rows].sum()
-    if not runs:
-        raise DataError("too few samples: every run needs at least 2, and a fit needs several more")
-    lost = sum(map(len, records.times)) - sum(len(run.ts) for run in runs)
-    notes = [f"Filled {filled:,} missing input value(s) from their neighbours."] * bool(filled)
-    notes += [f"Cut the record at {cuts} long gap(s) in an input."] * bool(cuts)
-    notes += [f"Set aside {lost:,} sample(s) with no known step to another."] * bool(lost)
-    return tuple(runs), notes

@@ -71,43 +71,58 @@ def simulate(
 
     import numpy as np
 
-    from .loading import load
-    from .report import Report
+    from .prediction import simulate_from
 
-    report = load(model)
-    if not isinstance(report, Report):
-        raise DataError(f"{model} holds a model without a report; use jaxsid.simulate in Python")
-    runs = report.experiment.runs
-    if forecast:
-        since = float(runs[-1].ts[-1])
+    system, report = _load(model)
+    if start:
+        since = since or 0.0
+    elif report is None:
+        raise DataError(f"{model} holds a model without data; give its first state with --start")
+    elif forecast:
+        since = float(report.experiment.runs[-1].ts[-1])
     elif since is None:
+        since = float(report.experiment.runs[0].ts[0])
         # To a model without inputs, the origin of time means nothing.
-        relative = start or (until <= runs[0].ts[0] and not report.model.inputs)
-        since = 0.0 if relative else float(runs[0].ts[0])
+        since = 0.0 if until <= since and not system.model.inputs else since
     if not -math.inf < since < until < math.inf:
         raise DataError(f"--until must be a finite time after the first, {since:g}, not {until:g}")
 
     ts = np.linspace(since, until, samples)
-    drive = {} if table is None else _recorded_inputs(table, report, since, until)
+    drive = {} if table is None else _recorded_inputs(table, system, since, until)
     drive |= {
         name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()
     }
-    xs = (
-        report.forecast(ts, drive)
-        if forecast
-        else report.simulate(_first_state(start, report), ts, drive)
-    )
+    if forecast and report is not None:
+        xs = report.forecast(ts, drive)
+    else:
+        xs = simulate_from(system, _first_state(start, report), ts, drive)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    time = report.source.time
-    writer.writerow(map(_as_text, ["time" if time in report.states else time, *report.states]))
+    time, states = system.time, system.model.states
+    writer.writerow(map(_as_text, ["time" if time in states else time, *states]))
     writer.writerows([f"{t:.15g}", *row] for t, row in zip(ts, xs.tolist(), strict=True))
     if out is None:
         typer.echo(text.getvalue(), nl=False)
     else:
         with written(out) as file:
             file.write(text.getvalue().encode())
+
+
+def _load(path: Path) -> tuple[Any, Any]:
+    """The system in a file, and its report if it has one."""
+    import jax
+
+    from ..models.equations import Equations
+    from .fitted import Fitted, System, system_of
+    from .loading import load
+
+    with jax.enable_x64(True):
+        saved = load(path)
+        if isinstance(saved, Fitted):
+            return system_of(saved), saved
+        model = saved if isinstance(saved, Equations) else saved.to_equations()
+    return System(model, "t", ("t",) if "t" in model.inputs else (), False), None
 
 
 def _as_text(name: str) -> str:
@@ -122,7 +137,8 @@ def _first_state(start: list[str] | None, report: Any) -> Any:
     given = {
         name: flags.number(text, "--start") for name, text in flags.pairs(start, "--start").items()
     }
-    return dict(zip(report.states, report.start, strict=True)) | given
+    estimated = {} if report is None else dict(zip(report.states, report.start, strict=True))
+    return estimated | given
 
 
 def _formula_of_time(text: str) -> Any:
@@ -136,17 +152,17 @@ def _formula_of_time(text: str) -> Any:
     return Signal(lambda ts: evaluate([expression], {sympy.Symbol("t"): ts}, np)[0])
 
 
-def _recorded_inputs(path: Path, report: Any, since: float, until: float) -> dict[str, Any]:
+def _recorded_inputs(path: Path, system: Any, since: float, until: float) -> dict[str, Any]:
     from .driving import joined
     from .table import read_table
 
-    names = [name for name in report.model.inputs if name not in report.source.clocks]
+    names = [name for name in system.model.inputs if name not in system.clocks]
     if not names:
         raise DataError("the model has no inputs; leave out --inputs-from")
     run, *others = read_table(path, names=names).runs
     if others or not run.ts[0] <= since < until <= run.ts[-1]:
         raise DataError(f"{path} must hold one run of inputs, from time {since:g} to {until:g}")
-    hold = report.experiment.hold
     return {
-        name: joined(run.ts, values, hold) for name, values in zip(names, run.xs.T, strict=True)
+        name: joined(run.ts, values, system.hold)
+        for name, values in zip(names, run.xs.T, strict=True)
     }

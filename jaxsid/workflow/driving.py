@@ -13,8 +13,9 @@ from jaxtyping import Float
 
 from ..data.interpolation import interpolate
 from ..numerics.errors import DataError
+from ..search.experiment import Run
 from .arrays import as_names, as_numbers
-from .fitted import Fitted
+from .fitted import System
 from .inputs import Series, fill_gaps, sample
 
 FIRST_GRID = 1001
@@ -47,9 +48,9 @@ def joined(ts: Series, values: Series, hold: bool) -> Signal:
     return Signal(lambda at: np.asarray(interpolate(ts, column, at, hold))[:, 0])
 
 
-def name_sources(fitted: Fitted, inputs: Any) -> dict[str, Any]:
+def name_sources(system: System, inputs: Any) -> dict[str, Any]:
     """The source of each input but the time, from a dict or from columns in the model's order."""
-    names = [name for name in fitted.model.inputs if name not in fitted.source.clocks]
+    names = [name for name in system.model.inputs if name not in system.clocks]
     if inputs is None or (hasattr(inputs, "keys") and getattr(inputs, "ndim", 2) == 2):
         given = (
             {}
@@ -75,7 +76,7 @@ def name_sources(fitted: Fitted, inputs: Any) -> dict[str, Any]:
             f"the model needs the input {lacking[0]!r}; give it with inputs= (--inputs)"
         )
     # A table may hold other columns too. In a dict, another name is a slip.
-    if isinstance(inputs, dict) and (unknown := sorted(set(given) - set(fitted.model.inputs))):
+    if isinstance(inputs, dict) and (unknown := sorted(set(given) - set(system.model.inputs))):
         raise DataError(f"the model has no input {unknown[0]!r}; its inputs are {names}")
     return {name: given[name] for name in names}
 
@@ -87,13 +88,12 @@ def _entry(function: Callable, index: int, count: int, t: float) -> Any:
     return values[index]
 
 
-def build_drive(fitted: Fitted, ts: Series, inputs: Any, continuing: bool = False) -> Drive:
-    """The inputs from `ts[0]` on or, if `continuing`, from the end of the data."""
-    last, hold = fitted.experiment.runs[-1], fitted.experiment.hold
-    lead = int(continuing and ts[0] > last.ts[-1])
-    grid = np.concatenate([last.ts[-1:][:lead], ts])
-    sources, signals, sampled = name_sources(fitted, inputs), [], True
-    for column, name in enumerate(fitted.model.inputs):
+def build_drive(system: System, ts: Series, inputs: Any, after: Run | None = None) -> Drive:
+    """The inputs from `ts[0]` on or from the end of the run that they come `after`."""
+    last = after if after is not None and ts[0] > after.ts[-1] else None
+    grid, hold = ts if last is None else np.append(last.ts[-1], ts), system.hold
+    sources, signals, sampled = name_sources(system, inputs), [], True
+    for column, name in enumerate(system.model.inputs):
         source: Any = sources.get(name)
         if name not in sources:
             signals.append(Signal(lambda at: at))
@@ -103,15 +103,16 @@ def build_drive(fitted: Fitted, ts: Series, inputs: Any, continuing: bool = Fals
             )
             sampled = False
         else:
-            # A constant holds from the start. Samples go on from the last one recorded.
             values = sample(name, source, ts)
-            before = values[:1] if np.ndim(source) == 0 else last.us[-1:, column]
-            signals.append(joined(grid, np.concatenate([before[:lead], values]), hold))
+            if last is not None:
+                # A constant holds from the start. Samples go on from the last one recorded.
+                values = np.append(last.us[-1, column] if np.ndim(source) else values[0], values)
+            signals.append(joined(grid, values, hold))
 
     def evaluate(at: Series) -> np.ndarray:
         values = np.array([signal.at(at) for signal in signals]).reshape(len(signals), len(at)).T
         if (bad := np.argwhere(~np.isfinite(values))).size:
-            name = fitted.model.inputs[bad[0, 1]]
+            name = system.model.inputs[bad[0, 1]]
             raise DataError(f"the input {name!r} is not finite at time {at[bad[0, 0]]:.6g}")
         return values
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..numerics.errors import DataError
 from .driving import name_sources
-from .fitted import Fitted
+from .fitted import Fitted, system_of
 from .json_values import plain
 from .notation import parsable
 
@@ -51,7 +51,7 @@ def _model(fitted: Fitted) -> dict[str, Any]:
 def to_numpy(fitted: Fitted, inputs: Any) -> Callable[[float, Any], np.ndarray]:
     """f(t, x), computed by NumPy alone."""
     model = fitted.model.with_parameters(np.asarray(fitted.model.parameters))
-    sources = name_sources(fitted, inputs)
+    sources = name_sources(system_of(fitted), inputs)
     for name, source in sources.items():
         if not callable(source) and np.ndim(source) > 0:
             raise DataError(f"the input {name!r} must be a function of time, or one number")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import sympy
@@ -12,7 +12,8 @@ from ..models.equations import Equations
 from ..search.experiment import Experiment
 from ..search.finding import Finding
 from .arguments import Source
-from .terms import Expander, Term, total
+from .expansion import Expansion
+from .terms import total
 
 
 class Outlier(NamedTuple):
@@ -22,6 +23,16 @@ class Outlier(NamedTuple):
     time: float
     state: str
     value: float
+
+
+class System(NamedTuple):
+    """A model with all else that a simulation needs."""
+
+    model: Equations
+    time: str
+    # The inputs that are the time itself.
+    clocks: tuple[str, ...]
+    hold: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,29 +67,31 @@ class Fitted:
     def standard_errors(self) -> dict[str, dict[str, float] | float]:
         """{state: {term: error}}, and the error of each named constant under its name."""
         errors = {
-            state: {str(term.factor): self.error(term) for term in terms}
-            for state, terms in self.terms.items()
+            state: {str(term.factor): self.expansion.error(term) for term in terms}
+            for state, terms in self.expansion.terms.items()
         }
-        return errors | {name: self.parameter_errors[name] for name in self.constants}
+        return errors | {name: self.expansion.parameter_errors[name] for name in self.constants}
 
     @property
     def confidence(self) -> dict[str, dict[str, float]]:
         """{state: {term: the probability that it belongs}}."""
         return {
-            state: {str(term.factor): self.belief(term) for term in terms}
-            for state, terms in self.terms.items()
+            state: {str(term.factor): self.expansion.belief(term) for term in terms}
+            for state, terms in self.expansion.terms.items()
         }
 
     @property
     def invariants(self) -> list[sympy.Expr]:
         """The quantities, given or found, that the model conserves exactly."""
-        return [self.expander.substitute(invariant) for invariant in self.model.invariants]
+        return [
+            self.expansion.expander.substitute(invariant) for invariant in self.model.invariants
+        ]
 
     @property
     def decreasing(self) -> sympy.Expr | None:
         """The quantity that never rises, if one was given."""
         quantity = self.model.decreasing
-        return None if quantity is None else self.expander.substitute(quantity)
+        return None if quantity is None else self.expansion.expander.substitute(quantity)
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -148,51 +161,18 @@ class Fitted:
 
     def to_sympy(self) -> dict[str, sympy.Expr]:
         """Each state's first derivative, with numbers in place of the constants."""
-        return {state: total(terms) for state, terms in self.terms.items()}
+        return {state: total(terms) for state, terms in self.expansion.terms.items()}
 
     @cached_property
-    def expander(self) -> Expander:
-        return Expander(self.model.constants)
-
-    @cached_property
-    def terms(self) -> dict[str, list[Term]]:
-        """The terms of each state's first derivative."""
-        return dict(zip(self.states, map(self.expander.terms, self.model.expressions), strict=True))
-
-    @cached_property
-    def parts(self) -> dict[str, dict[str, list[Term]]]:
-        """The terms of the conservative and of the dissipative part."""
-        frictionless = {
-            sympy.Symbol(name): sympy.S.Zero for name in self.finding.chosen.dissipative
-        }
-        parts = {"conservative": {}, "dissipative": {}}
-        for state, whole in zip(self.states, self.model.expressions, strict=True):
-            kept: Any = whole.xreplace(frictionless)
-            parts["conservative"][state] = self.expander.terms(kept)
-            parts["dissipative"][state] = self.expander.terms(whole - kept)
-        return parts
-
-    @cached_property
-    def parameter_errors(self) -> dict[str, float]:
-        variances = np.maximum(np.diag(self.finding.chosen.covariance), 0)
-        return dict(zip(self.model.names, np.sqrt(variances).tolist(), strict=True))
-
-    def error(self, term: Term) -> float:
-        """The standard error of a term's coefficient, by the delta method."""
-        # An infinite variance elsewhere must not turn into 0 · inf here.
-        used = np.flatnonzero(term.gradient)
-        covariance = self.finding.chosen.covariance[np.ix_(used, used)]
-        with np.errstate(invalid="ignore"):
-            return float(
-                np.sqrt(np.maximum(term.gradient[used] @ covariance @ term.gradient[used], 0))
-            )
-
-    def belief(self, term: Term) -> float:
-        """The confidence in the least certain parameter of a term's coefficient."""
-        return float(
-            np.fmin.reduce(self.finding.chosen.confidence[term.gradient != 0], initial=1.0)
-        )
+    def expansion(self) -> Expansion:
+        """The model as terms, from which the equations and their errors are read."""
+        return Expansion(self.finding.chosen)
 
     def _by_state(self, values: Float[np.ndarray, " states"]) -> dict[str, float]:
         pairs = zip(self.states, np.asarray(values).tolist(), strict=True)
         return {state: value for state, value in pairs if not np.isnan(value)}
+
+
+def system_of(fitted: Fitted) -> System:
+    """The chosen model, with its inputs read as the fit read them."""
+    return System(fitted.model, fitted.source.time, fitted.source.clocks, fitted.experiment.hold)

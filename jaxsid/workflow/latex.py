@@ -25,7 +25,7 @@ _SPECIAL = {character: "\\" + character for character in "#$%&_{}"} | {
 def to_latex(fitted: Fitted, errors: bool) -> str:
     """An `aligned` environment with a line for each equation."""
     lines, velocities = [], fitted.experiment.velocities
-    for state, order, terms in left_sides(fitted.terms, velocities):
+    for state, order, terms in left_sides(fitted.expansion.terms, velocities):
         pieces = [
             r"\\ &\quad " * (index > 0 and index % TERMS_PER_LINE == 0)
             + ("- " if term.coefficient < 0 else "+ " * (index > 0))
@@ -39,7 +39,7 @@ def to_latex(fitted: Fitted, errors: bool) -> str:
 
 
 def _term(fitted: Fitted, term: Term, errors: bool) -> str:
-    number, error = map(_number, with_error(abs(term.coefficient), fitted.error(term)))
+    number, error = map(_number, with_error(abs(term.coefficient), fitted.expansion.error(term)))
     if errors and term.gradient.any():
         number = rf"({number} \pm {error})"
     if term.factor == 1:

@@ -58,7 +58,8 @@ class _Parsable(StrPrinter):
 
 def readable(expression: sympy.Expr) -> str:
     """An expression with short numbers."""
-    return _Readable().doprint(expression)
+    ones = {sympy.Float(sign): sympy.Integer(sign) for sign in (1, -1)}
+    return _Readable().doprint(expression.xreplace(ones))
 
 
 def parsable(expression: sympy.Expr) -> str:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..numerics.errors import DivergenceError
-from .fitted import Fitted
+from .fitted import Fitted, system_of
 from .output import FilePath, check_picture, written
 from .plot_portrait import draw_portrait, label
 from .prediction import Band, forecast_band, simulate_from
@@ -91,7 +91,7 @@ def _simulation(fitted: Fitted, index: int) -> tuple[np.ndarray, np.ndarray]:
     for _ in range(2):
         inputs = dict(zip(fitted.model.inputs, run.us[: len(ts)].T, strict=True))
         try:
-            return ts, simulate_from(fitted, start, ts, inputs)
+            return ts, simulate_from(system_of(fitted), start, ts, inputs)
         except DivergenceError as error:
             ts = ts[: max(1, np.searchsorted(ts, error.time))]
     return ts[:1], start[None]

@@ -14,7 +14,7 @@ from ..numerics.errors import DataError, DivergenceError
 from ..numerics.status import Result
 from .arrays import as_numbers, as_series, check_times
 from .driving import Drive, build_drive
-from .fitted import Fitted
+from .fitted import Fitted, System, system_of
 from .knowledge import whole_number
 
 States = Float[np.ndarray, "samples states"]
@@ -39,17 +39,17 @@ class Band(NamedTuple):
     upper: States
 
 
-def simulate_from(fitted: Fitted, x0: Any, ts: Any, inputs: Any) -> States:
+def simulate_from(system: System, x0: Any, ts: Any, inputs: Any) -> States:
     """The states at `ts`, from `x0` at the first of them."""
-    x0, ts = _state(fitted, x0), _times(ts)
-    drive = build_drive(fitted, ts, inputs)
-    return _follow(fitted, x0, drive)[np.searchsorted(drive.grid, ts)]
+    x0, ts = _state(system, x0), _times(ts)
+    drive = build_drive(system, ts, inputs)
+    return _follow(system, x0, drive)[np.searchsorted(drive.grid, ts)]
 
 
 def forecast(fitted: Fitted, ts: Any, inputs: Any) -> States:
     """The states at `ts`, from the estimate at the end of the last run."""
     drive, rows = _future(fitted, ts, inputs)
-    return _follow(fitted, fitted.finding.chosen.states[-1][-1], drive)[rows]
+    return _follow(system_of(fitted), fitted.finding.chosen.states[-1][-1], drive)[rows]
 
 
 def forecast_band(fitted: Fitted, ts: Any, inputs: Any, level: float, seed: int) -> Band:
@@ -59,7 +59,7 @@ def forecast_band(fitted: Fitted, ts: Any, inputs: Any, level: float, seed: int)
     drive, rows = _future(fitted, ts, inputs)
     chosen, dim = fitted.finding.chosen, len(fitted.states)
     end = chosen.states[-1][-1]
-    central = _follow(fitted, end, drive)[rows]
+    central = _follow(system_of(fitted), end, drive)[rows]
     draws = np.append(end, chosen.model.parameters) + _deviations(chosen.end_covariance, seed)
     parameters = draws[:, dim:].clip(*np.reshape(chosen.model.bounds, (-1, 2)).T)
     paths = _paths(fitted, draws[:, :dim], parameters, drive, seed)[0][:, rows]
@@ -74,28 +74,30 @@ def random_paths(
     fitted: Fitted, x0: Any, ts: Any, inputs: Any, paths: int, seed: int
 ) -> Float[np.ndarray, "paths samples states"]:
     """Paths under the estimated process noise, at the fitted parameters."""
-    x0, ts = _state(fitted, x0), _times(ts)
+    x0, ts = _state(system_of(fitted), x0), _times(ts)
     if whole_number(paths, "paths") < 1:
         raise DataError("paths must be at least 1")
-    drive = build_drive(fitted, ts, inputs)
+    drive = build_drive(system_of(fitted), ts, inputs)
     starts, parameters = (
         np.broadcast_to(row, (paths, len(row))) for row in (x0, np.asarray(fitted.model.parameters))
     )
     xs, simulation = _paths(fitted, starts, parameters, drive, seed, 20 * SPARE_STEPS)
-    _raise_on_failure(fitted, simulation)
+    _raise_on_failure(system_of(fitted), simulation)
     return xs[:, np.searchsorted(drive.grid, ts)]
 
 
-def _state(fitted: Fitted, x0: Any) -> Float[np.ndarray, " states"]:
+def _state(system: System, x0: Any) -> Float[np.ndarray, " states"]:
     if isinstance(x0, Mapping):
-        if odd := set(x0) ^ set(fitted.states):
+        if odd := set(x0) ^ set(system.model.states):
             raise DataError(
-                f"the start must name exactly {list(fitted.states)}; check {odd.pop()!r}"
+                f"the start must name exactly {list(system.model.states)}; check {odd.pop()!r}"
             )
-        x0 = [x0[name] for name in fitted.states]
+        x0 = [x0[name] for name in system.model.states]
     x0 = np.atleast_1d(as_numbers(x0, "the start"))
-    if x0.shape != (len(fitted.states),) or not np.isfinite(x0).all():
-        raise DataError(f"the start must be a finite value for each of {', '.join(fitted.states)}")
+    if x0.shape != (len(system.model.states),) or not np.isfinite(x0).all():
+        raise DataError(
+            f"the start must be a finite value for each of {', '.join(system.model.states)}"
+        )
     return x0
 
 
@@ -116,33 +118,33 @@ def _future(fitted: Fitted, ts: Any, inputs: Any) -> tuple[Drive, np.ndarray]:
             f"a forecast begins where the data end, at {past[-1]:.12g}, and ts begins at "
             f"{ts[0]:.12g}; use simulate for earlier times"
         )
-    drive = build_drive(fitted, ts, inputs, continuing=True)
+    drive = build_drive(system_of(fitted), ts, inputs, fitted.experiment.runs[-1])
     return drive, np.searchsorted(drive.grid, ts)
 
 
-def _padded(fitted: Fitted, drive: Drive) -> tuple[np.ndarray, np.ndarray | None]:
+def _padded(system: System, drive: Drive) -> tuple[np.ndarray, np.ndarray | None]:
     """Times and inputs with the last repeated, so that most lengths share a compiled program."""
     count = len(drive.grid)
     rows = np.arange(max(1024, 1 << (count - 1).bit_length())).clip(max=count - 1)
-    return drive.grid[rows], drive.values[rows] if fitted.model.inputs else None
+    return drive.grid[rows], drive.values[rows] if system.model.inputs else None
 
 
-def _follow(fitted: Fitted, x0: np.ndarray, drive: Drive) -> States:
+def _follow(system: System, x0: np.ndarray, drive: Drive) -> States:
     if len(drive.grid) == 1:
         return x0[None].copy()
     with jax.enable_x64(True):
-        simulation = simulate(fitted.model, x0, *_padded(fitted, drive), hold=drive.hold)
-    _raise_on_failure(fitted, simulation)
+        simulation = simulate(system.model, x0, *_padded(system, drive), hold=drive.hold)
+    _raise_on_failure(system, simulation)
     return np.array(simulation.xs)[: len(drive.grid)]
 
 
-def _raise_on_failure(fitted: Fitted, simulation: Simulation) -> None:
+def _raise_on_failure(system: System, simulation: Simulation) -> None:
     results, reached = np.ravel(simulation.result), np.ravel(simulation.reached)
     if (failed := np.flatnonzero(results != Result.successful)).size:
         first = failed[reached[failed].argmin()]
         time = float(reached[first])
         raise DivergenceError(
-            f"{_FAILURES[Result(results[first])]} at {fitted.source.time} = {time:.6g}; the model "
+            f"{_FAILURES[Result(results[first])]} at {system.time} = {time:.6g}; the model "
             "may not hold this far from its data",
             time,
         )
@@ -168,7 +170,7 @@ def _paths(
     seed: int,
     spare_steps: int = SPARE_STEPS,
 ) -> tuple[Float[np.ndarray, "paths grid states"], Simulation]:
-    grid, values = _padded(fitted, drive)
+    grid, values = _padded(system_of(fitted), drive)
     if starts.size * len(grid) > MAX_PATH_VALUES:
         raise DataError(
             f"{len(starts):,} paths over {len(drive.grid):,} times are too many; ask for fewer"

@@ -33,6 +33,8 @@ class Records:
     time: str
     # What was read as what.
     notes: tuple[str, ...]
+    # Whether a table's rows ran newest first.
+    reordered: bool = False
 
 
 def read_records(
@@ -120,7 +122,8 @@ def _from_tables(
             else (*notes, f"That makes {len(values)} runs.")
         )
     times = times if ts is None else _times(ts, values)
-    return Records(first.names, tuple(times), tuple(values), first.time or "t", notes)
+    reordered = any("; newest first" in table.summary for table in tables)
+    return Records(first.names, tuple(times), tuple(values), first.time or "t", notes, reordered)
 
 
 def _as_frame(source: Any) -> Any:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from ..numerics.errors import DataError
 from .export import to_dict, to_numpy
-from .fitted import Fitted
+from .fitted import Fitted, system_of
 from .latex import to_latex
 from .output import FilePath
 from .saving import save
@@ -65,7 +65,7 @@ class Report(Fitted):
         """The states at `ts`, from `x0` at the first. Raises `DivergenceError`, naming the time."""
         from .prediction import simulate_from
 
-        return simulate_from(self, x0, ts, inputs)
+        return simulate_from(system_of(self), x0, ts, inputs)
 
     def forecast(self, ts: Any, inputs: Any = None) -> Float[np.ndarray, "samples states"]:
         """The states at `ts`, going on from the estimated state at the end of the last run."""

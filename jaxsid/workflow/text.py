@@ -23,7 +23,7 @@ def describe(fitted: Fitted, equations: bool = True) -> str:
     """The whole report, or all but its equations."""
     sections = [
         [_wrap(note) for note in fitted.source.notes],
-        _system(fitted, fitted.terms) if equations else [],
+        _system(fitted, fitted.expansion.terms) if equations else [],
         _constants(fitted) + _doubts(fitted),
         _structure(fitted),
         _noise(fitted) + _skill(fitted) + _outliers(fitted),
@@ -74,7 +74,11 @@ def _system(fitted: Fitted, system: Mapping[str, list[Term]], margin: str = "") 
 
 def _term(fitted: Fitted, term: Term) -> str:
     size = abs(term.coefficient)
-    number = f"({_estimate(size, fitted.error(term))})" if term.gradient.any() else f"{size:.7g}"
+    number = (
+        f"({_estimate(size, fitted.expansion.error(term))})"
+        if term.gradient.any()
+        else f"{size:.7g}"
+    )
     if term.factor == 1:
         return number
     factor = f"({readable(term.factor)})" if term.factor.is_Add else readable(term.factor)
@@ -88,12 +92,12 @@ def _estimate(value: float, error: float) -> str:
 
 
 def _constants(fitted: Fitted) -> list[str]:
-    values, errors = fitted.model.constants, fitted.parameter_errors
+    values, errors = fitted.model.constants, fitted.expansion.parameter_errors
     named = [
         f"{quoted(name)} = {_estimate(values[name], errors[name])}" for name in fitted.constants
     ]
     lines, shown = _listing("Constants", named), set(fitted.constants)
-    for term in (term for terms in fitted.terms.values() for term in terms):
+    for term in (term for terms in fitted.expansion.terms.values() for term in terms):
         inner = [_estimate(values[name], errors[name]) for name in term.inner if name not in shown]
         lines += _listing(f"Inside {readable(term.factor)}", inner)
         shown.update(term.inner)
@@ -104,13 +108,13 @@ def _placed_terms(fitted: Fitted) -> list[tuple[str, Term]]:
     """Each term with words that place it, such as x*y in z'."""
     return [
         (f"{readable(term.factor)} in {quoted(state)}" + "'" * order, term)
-        for state, order, terms in left_sides(fitted.terms, fitted.experiment.velocities)
+        for state, order, terms in left_sides(fitted.expansion.terms, fitted.experiment.velocities)
         for term in terms
     ]
 
 
 def _doubts(fitted: Fitted) -> list[str]:
-    beliefs = [(place, fitted.belief(term)) for place, term in _placed_terms(fitted)]
+    beliefs = [(place, fitted.expansion.belief(term)) for place, term in _placed_terms(fitted)]
     doubts = [f"{place} ({math.floor(100 * p)} % sure)" for place, p in beliefs if p < SURE]
     return _listing("Doubtful terms", doubts)
 
@@ -122,7 +126,7 @@ def _structure(fitted: Fitted) -> list[str]:
         lines.append(_formula(f"Conserved ({origin}):", invariant))
     if fitted.decreasing is not None:
         lines.append(_formula("Never rises:", fitted.decreasing))
-        for kind, system in fitted.parts.items():
+        for kind, system in fitted.expansion.parts.items():
             lines += [f"{kind.capitalize()} part:", *_system(fitted, system, "  ")]
     return lines
 

@@ -153,6 +153,20 @@ def test_input_columns_get_no_equation(read, names):
     np.testing.assert_array_equal(found.runs[0].us, FRAME[["pump", "Year"]])
 
 
+def test_an_input_may_repeat_its_own_column(read):
+    found = read(FRAME, inputs={"pump": FRAME["pump"]})
+    assert (found.states, found.inputs) == (("S", "flow rate"), ("pump",))
+
+
+def test_an_array_beside_a_table_that_runs_newest_first_is_refused(read):
+    with pytest.raises(jaxsid.DataError, match="order of input 'u' is unclear"):
+        read(FRAME[::-1], inputs={"u": TS})
+
+
+def test_a_ramp_is_not_taken_for_the_time(read):
+    assert read(XS, TS, inputs={"ramp": TS, "t": TS}).clocks == ("t",)
+
+
 @pytest.mark.parametrize("name", ["t", "Year"])
 def test_a_formula_that_uses_the_time_makes_it_an_input(read, name):
     found = read(FRAME, terms=[f"sin(w*{name})"])

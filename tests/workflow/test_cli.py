@@ -137,6 +137,16 @@ def test_simulate_writes_the_closed_form(arguments, first):
     )
 
 
+def test_a_model_without_a_report_simulates_from_a_given_start():
+    jaxsid.save(
+        jaxsid.Conservative("(x^2 + y^2)/2", jaxsid.Polynomial(2, 0), [[1.0]]), "model.json"
+    )
+    assert "with --start" in run("simulate", "model.json", "--until", "3").stderr
+    result = run("simulate", "model.json", "--until", "3", "--start", "x=0,y=1", "--samples", "2")
+    last = pd.read_csv(io.StringIO(result.stdout)).iloc[-1]
+    np.testing.assert_allclose(last, [3, np.sin(3), np.cos(3)], atol=1e-9)
+
+
 def test_names_stay_text_in_csv_and_a_blow_up_writes_nothing(report_of, folder):
     report_of(Equations({"=1+1": "`=1+1`^2"}), [0.1]).save("model.json")
     assert run("simulate", "model.json", "--until", "5", "--out", "a.csv").exit_code == 0

@@ -1,0 +1,100 @@
+"""From records and inputs to the runs of an `Experiment`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..numerics.errors import DataError
+from ..search.experiment import Run
+from .arrays import as_numbers
+from .inputs import Series, fill_gaps, long_gaps, sample_runs
+from .records import Records
+
+MAX_INPUTS = 100
+
+
+def build_runs(
+    records: Records, states: Sequence[str], sources: Mapping[str, Any], hold: bool, whole: bool
+) -> tuple[tuple[Run, ...], tuple[str, ...], list[str]]:
+    """The runs, the inputs that are the time, and notes. Unless `whole`, runs may be cut."""
+    if len(sources) > MAX_INPUTS:
+        raise DataError(f"there are {len(sources)} inputs, and the limit is {MAX_INPUTS}")
+    signals = {name: _signal(name, source, records) for name, source in sources.items()}
+    clocks = tuple(
+        name
+        for name, signal in signals.items()
+        if name in (records.time, "t") and all(map(np.array_equal, signal, records.times))
+    )
+    if hold and clocks:
+        raise DataError(f"hold would also hold the time, {clocks[0]!r}; leave one of them out")
+    recorded = [name for name in signals if name not in clocks and not callable(sources[name])]
+    # A held input is known until its next sample, however late that is.
+    runs, notes = _assemble(records, states, signals, [] if whole or hold else recorded, hold)
+    if signals:
+        listed = ", ".join(name + " (the time)" * (name in clocks) for name in signals)
+        notes.insert(0, f"Inputs{', held between samples' if hold else ''}: {listed}.")
+    return runs, clocks, notes
+
+
+def is_column(name: str, source: Any, records: Records) -> bool:
+    """Whether an input only repeats the column of its name, as in {"u": table["u"]}."""
+    if name not in records.names or not hasattr(source, "shape"):
+        return False
+    column = np.concatenate(records.values)[:, records.names.index(name)]
+    return np.array_equal(as_numbers(source, f"input {name!r}").ravel(), column, equal_nan=True)
+
+
+def _signal(name: str, source: Any, records: Records) -> list[Series]:
+    if source is not None:
+        if records.reordered and not (callable(source) or np.isscalar(source)):
+            raise DataError(
+                f"the table runs newest first, so the order of input {name!r} is unclear; make it "
+                "a column of the table"
+            )
+        return sample_runs(name, source, records.times)
+    if name in records.names:
+        return sample_runs(
+            name, [xs[:, records.names.index(name)] for xs in records.values], records.times
+        )
+    if name in (records.time, "t"):
+        return list(records.times)
+    raise DataError(
+        f"inputs names {name!r}, which is neither the time ({records.time!r}) nor one of the "
+        f"columns {list(records.names)}"
+    )
+
+
+def _assemble(
+    records: Records,
+    states: Sequence[str],
+    signals: Mapping[str, list[Series]],
+    recorded: Sequence[str],
+    hold: bool,
+) -> tuple[tuple[Run, ...], list[str]]:
+    """The runs, cut where a `recorded` input is unknown for long, and notes on what was done."""
+    present = [index for index, name in enumerate(states) if name in records.names]
+    columns = [records.names.index(states[index]) for index in present]
+    runs, cuts, filled = [], 0, 0
+    for index, (ts, values) in enumerate(zip(records.times, records.values, strict=True)):
+        xs, us = np.full((len(ts), len(states)), np.nan), np.empty((len(ts), len(signals)))
+        xs[:, present] = values[:, columns]
+        unknown, missing = np.zeros(len(ts) - 1, bool), np.zeros(len(ts), int)
+        for column, (name, signal) in enumerate(signals.items()):
+            us[:, column] = fill_gaps(ts, signal[index], hold)
+            missing += np.isnan(signal[index])
+            if name in recorded:
+                unknown |= long_gaps(ts, signal[index])
+        cuts += int(np.sum(np.diff(unknown, prepend=False) & unknown))
+        for rows in np.split(np.arange(len(ts)), np.flatnonzero(unknown) + 1):
+            # One sample alone says nothing of change.
+            if len(rows) > 1 and not np.isnan(xs[rows]).all():
+                runs.append(Run(ts[rows], xs[rows], us[rows]))
+                filled += missing[rows].sum()
+    if not runs:
+        raise DataError("too few samples: every run needs at least 2, and a fit needs several more")
+    lost = sum(map(len, records.times)) - sum(len(run.ts) for run in runs)
+    notes = [f"Filled {filled:,} missing input value(s) from their neighbours."] * bool(filled)
+    notes += [f"Cut the record at {cuts} long gap(s) in an input."] * bool(cuts)
+    notes += [f"Set aside {lost:,} sample(s) with no known step to another."] * bool(lost)
+    return tuple(runs), notes
