@@ -114,6 +114,7 @@ def _load(path: Path) -> tuple[Any, Any]:
     import jax
 
     from ..models.equations import Equations
+    from ..models.structure import AbstractStructure
     from .fitted import Fitted, System, system_of
     from .loading import load
 
@@ -121,6 +122,8 @@ def _load(path: Path) -> tuple[Any, Any]:
         saved = load(path)
         if isinstance(saved, Fitted):
             return system_of(saved), saved
+        if not isinstance(saved, Equations | AbstractStructure):
+            raise DataError(f"{path} holds no vector field, and cannot be simulated")
         model = saved if isinstance(saved, Equations) else saved.to_equations()
     return System(model, "t", ("t",) if "t" in model.inputs else (), False), None
 

@@ -10,6 +10,7 @@ from ..models.conservative import Conservative
 from ..models.dictionary import AbstractDictionary, Dictionary, Formula
 from ..models.dissipative import Dissipative, Metriplectic
 from ..models.equations import Equations
+from ..models.koopman import Koopman
 from ..models.polynomial import Hermite, Legendre, Polynomial
 from ..models.tracing import to_expression
 from ..models.unstructured import Unstructured
@@ -28,6 +29,8 @@ _STRUCTURES: dict[Any, tuple[str, ...]] = {
 def encode_model(model: Any) -> dict[str, Any]:
     """The kind of the model, and what its constructor needs."""
     kind = type(model)
+    if kind is Koopman:
+        return vars(model) | {"kind": "Koopman", "dictionary": _encode_dictionary(model.dictionary)}
     if kind is not Equations and kind not in _STRUCTURES:
         raise DataError(
             f"cannot save a {kind.__name__}; give a report, Equations or one of the built-in "
@@ -57,6 +60,12 @@ def decode_model(fields: dict[str, Any]) -> Any:
     """The model again. Its constructor checks the shapes."""
     if fields["kind"] == "Equations":
         return decode_equations(fields)
+    if fields["kind"] == "Koopman":
+        dictionary = _decode_dictionary(fields["dictionary"])
+        size = dictionary.size
+        generator = jnp.asarray(array(fields["generator"], size, size))
+        triangle = jnp.asarray(array(fields["triangle"], 2 * size, 2 * size))
+        return Koopman(dictionary, generator, triangle)
     kind = next((kind for kind in _STRUCTURES if kind.__name__ == fields["kind"]), None)
     if kind is None:
         raise ValueError(f"{fields['kind']!r:.40} is no kind of model")

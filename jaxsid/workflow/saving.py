@@ -3,6 +3,7 @@
 import json
 
 from ..models.base import AbstractModel
+from ..models.koopman import Koopman
 from ..numerics.errors import DataError
 from .fitted import Fitted
 from .json_model import encode_model
@@ -14,7 +15,9 @@ VERSION = 1
 MAX_BYTES = 2**30
 
 
-def save(model: Fitted | AbstractModel, path: FilePath, *, overwrite: bool = False) -> None:
+def save(
+    model: Fitted | AbstractModel | Koopman, path: FilePath, *, overwrite: bool = False
+) -> None:
     """Write a report, data included, or a model of any structure, for `load` to read.
 
     The file appears whole or not at all. It replaces an earlier saved model, and anything else

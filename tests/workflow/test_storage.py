@@ -72,6 +72,15 @@ def test_every_structure_comes_back_as_itself(build, tmp_path):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
+def test_a_koopman_generator_comes_back(tmp_path):
+    model = jaxsid.Koopman(Polynomial(1, 1), np.array([[0, 0], [1, -2.0]]), np.tri(4).T)
+    jaxsid.save(model, tmp_path / "model.json")
+    loaded = jaxsid.load(tmp_path / "model.json")
+    assert loaded.dictionary == model.dictionary
+    np.testing.assert_array_equal(loaded.generator, model.generator)
+    np.testing.assert_array_equal(loaded.triangle, model.triangle)
+
+
 def test_a_function_with_no_formula_says_what_to_do(tmp_path):
     model = Conservative(lambda x: jax.scipy.special.digamma(x).sum(), Polynomial(2, 1))
     with pytest.raises(jaxsid.DataError, match=r"Python function.*build it from text"):
