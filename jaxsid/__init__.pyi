@@ -52,7 +52,9 @@ from .workflow.report import Report as Report
 from .workflow.saving import save as save
 from .search.invariants import Invariant as Invariant
 from .search.invariants import discover_invariants as discover_invariants
+from .search.ranking import rank_terms as rank_terms
 from .search.selection import select_terms as select_terms
+from .workflow.dependence import dependence_report as dependence_report
 from .models.koopman import Koopman as Koopman
 from .models.koopman import observable_form as observable_form
 from .solvers.koopman import fit_koopman as fit_koopman

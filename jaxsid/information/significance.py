@@ -34,8 +34,8 @@ def independence_test(
     """Test whether x and y are independent, given the columns of `given`. Rows are in time order.
 
     The statistic is `mutual_information`. It is compared with its values after random circular
-    shifts of x, so the least p-value is 1 / (shifts + 1). With `given`, only the part of x that a
-    regression on `given` leaves over is shifted, and the level is approximate.
+    shifts of x, so the least p-value is 1 / min(shifts + 1, samples). With `given`, only the part
+    of x that a regression on `given` leaves over is shifted, and the level is approximate.
     """
     ranked, starts = rank_triple(x, y, given, k)
     return _test(ranked, _offsets(key, shifts, ranked.rank.shape[1]), starts, k)
@@ -63,9 +63,10 @@ def normal_scores(rank: Int[Array, "*shape"], count: Array | int) -> Float[Array
 
 
 def _offsets(key: PRNGKeyArray, shifts: int, samples: int) -> Int[Array, " shifts+1"]:
-    """No shift, then random ones."""
+    """No shift, then distinct random ones. Repeats would make a short series look significant."""
     check_count("shifts", shifts)
-    return jnp.pad(jax.random.randint(key, (shifts,), 1, samples, jnp.int32), (1, 0))
+    drawn = jax.random.choice(key, samples - 1, (min(shifts, samples - 1),), replace=False)
+    return jnp.pad(drawn + 1, (1, 0))
 
 
 def _against_shifts(values: Float[Array, "shifts+1 *table"]) -> Significance:

@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..numerics.errors import DataError, DivergenceError
+from .cli_dependence import dependence
 from .cli_identify import identify
 from .cli_simulate import simulate
 from .terminal import printable
@@ -50,4 +51,5 @@ def _overview(
 
 
 app.command()(identify)
+app.command()(dependence)
 app.command()(simulate)

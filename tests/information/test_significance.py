@@ -83,6 +83,11 @@ def test_a_common_driver_is_discounted_when_given(memory):
     assert np.mean(p_values(keys, x, y + u, z) < 0.051) > 0.9
 
 
+def test_a_short_series_has_only_as_many_shifts_as_samples():
+    x = np.random.default_rng(0).normal(size=25)
+    assert jaxsid.independence_test(x, x, key=KEY).p_value == pytest.approx(1 / 25)
+
+
 def test_table_marks_only_the_dependent_pair_and_passes_nan_on():
     x, y, z = autoregressive(np.random.default_rng(1), 0.9, 3, 1000)
     candidates = np.c_[np.abs(x) + 0.2 * y, z, np.full(1000, np.nan)]
