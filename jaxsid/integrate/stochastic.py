@@ -112,7 +112,11 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: int) 
     term = diffrax.ODETerm(forced)
 
     def step(path: _Path, end: Array, key: Array) -> _Path:
-        rate = _fastest_rate(jax.jacfwd(forced, 1)(path.time, path.x, path.kick))
+        # The step must also resolve the field wherever the noise may carry the state.
+        reach = 2 * noise * jnp.sqrt(path.limit) * jnp.where(path.kick < 0, -1, 1)
+        probes = jnp.stack([path.x, path.x + reach, path.x - reach])
+        jacobians = jax.vmap(jax.jacfwd(forced, 1), (None, 0, None))(path.time, probes, path.kick)
+        rate = jnp.nanmax(jax.vmap(_fastest_rate)(jacobians))
         longest = jax.lax.stop_gradient(jnp.minimum(_RESOLUTION / rate, path.limit))
         count = jnp.ceil((end - path.time) / longest)
         time = jnp.where(count > 1, path.time + (end - path.time) / count, end)
@@ -123,24 +127,23 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: int) 
         )
         alive = jnp.isfinite(x).all() & jnp.isfinite(rate)
         time = jnp.where(alive, time, path.time)
-        return _Path(time, x, state, kick, 1.5 * longest, path.steps + 1, alive)
+        return _Path(
+            time, x, state, kick, jnp.minimum(1.5 * longest, times[-1]), path.steps + 1, alive
+        )
 
     def one(key: Array) -> Simulation:
         def advance(path: _Path, end: Array) -> tuple[_Path, Array]:
-            # The Jacobian may vanish at the start, so the steps begin short and grow.
-            limit = jnp.where(path.steps == 0, (end - path.time) / 1024, path.limit)
-            limit = jnp.minimum(limit, times[-1])
             path = jax.lax.while_loop(
                 lambda path: path.alive & (path.time < end) & (path.steps < max_steps),
                 lambda path: step(path, end, key),
-                path._replace(limit=limit),
+                path,
             )
             return path, jnp.where(path.alive & (path.time >= end), path.x, jnp.nan)
 
         calm = jnp.zeros_like(x0)
         state = solver.init(term, times[0], times[-1], x0, calm)
         valid = jnp.isfinite(x0 + noise).all() & jnp.all(jnp.diff(times) >= 0)
-        start = _Path(times[0], x0, state, calm, times[-1], jnp.int32(0), valid)
+        start = _Path(times[0], x0, state, calm, times[-1] * 2.0**-20, jnp.int32(0), valid)
         path, xs = jax.lax.scan(advance, start, times)
         result = jnp.where(path.time < times[-1], Result.max_steps_reached, Result.successful)
         result = jnp.where(path.alive, result, jnp.where(valid, Result.diverged, Result.nonfinite))

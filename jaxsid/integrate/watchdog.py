@@ -31,6 +31,14 @@ class Watch(NamedTuple):
     escaping: Int[Array, ""]
     # The steps are too short ever to reach the end.
     crawling: Int[Array, ""]
+    # The largest entry of the state when the crawl began.
+    anchor: Float[Array, ""]
+    # Whether the last accepted step was at the speed of a singularity.
+    fast: Bool[Array, ""]
+
+
+def _is_shortest(t0: Any, t1: Any) -> Bool[Array, ""]:
+    return t1 - t0 <= 16 * jnp.finfo(jnp.result_type(t1)).eps * t0
 
 
 class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
@@ -61,8 +69,8 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
 
     def init(self, terms: Any, t0: Any, *rest: Any) -> Any:
         t1, inner = self.controller.init(terms, t0, *rest)
-        zero = jnp.zeros((), jnp.int32)
-        return t1, (inner, Watch(jnp.zeros_like(self.end), zero, zero, zero, zero, zero))
+        zero, start = jnp.zeros((), jnp.int32), jnp.zeros_like(self.end)
+        return t1, (inner, Watch(start, zero, zero, zero, zero, zero, start, jnp.array(False)))
 
     def adapt_step_size(
         self,
@@ -76,6 +84,9 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
         controller_state: Any,
     ) -> Any:
         inner, watch = controller_state
+        # No step is short enough for a jump in the field, so the shortest is taken as it is.
+        forced = _is_shortest(t0, t1) & ~watch.fast & jnp.isfinite(y1_candidate).all()
+        y_error = jnp.where(forced, 0, y_error)
         keep, *times, inner, outcome = self.controller.adapt_step_size(
             t0, t1, y0, y1_candidate, args, y_error, error_order, inner
         )
@@ -91,33 +102,37 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
         step, left = t1 - t0, self.end - t0
         largest = jnp.abs(y0).max()
         growth = largest / self.size
-        moved = keep & (step > 8 * jnp.finfo(step.dtype).eps * t0)
+        moved = keep & ~_is_shortest(t0, t1)
         stalled = jnp.where(moved, 0, watch.stalled + 1)
         crawling = jnp.where(step * self.max_steps < left, watch.crawling + 1, 0)
         # A stiff model's spike may look like an escape for thousands of steps.
         huge = growth > (1e3 if self.impatient else 1e9)
         collapsed = step * self.max_steps < jnp.minimum(left, t0)
-        escaping = jnp.where(huge & collapsed, watch.escaping + 1, 0)
+        fast = jnp.abs(y1 - y0).max() * t0 > 1e3 * jnp.maximum(largest, self.size) * step
+        fast = jnp.where(keep, fast, watch.fast)
+        escaping = jnp.where(huge & collapsed & fast, watch.escaping + keep, 0)
+        anchor = jnp.where(crawling <= 1, largest, watch.anchor)
         stiff = watch.stiff
         if self.impatient:
             damped = self._is_damped(t0, y0, field, error, step)
             stiff = jnp.where(damped, stiff + 1, jnp.maximum(stiff - 1, 0))
-        # A stall at a moderate speed is a jump in the field, and no singularity.
-        singular = huge | (
-            jnp.abs(y1 - y0).max() * t0 > 1e3 * jnp.maximum(largest, self.size) * step
-        )
+        undefined = ~jnp.isfinite(y1).all()
         verdicts = (
             ((stiff > 30) & (left > _CHEAP * step), Result.max_steps_reached),
-            (((stalled > 60) & singular) | (escaping > 100), Result.diverged),
-            ((stalled > 60) & ~jnp.isfinite(y1).all(), Result.nonfinite),
-            ((crawling > _PATIENCE) & (growth > 10) & (stiff == 0), Result.diverged),
+            (escaping > 10, Result.diverged),
+            ((stalled > 60) & (fast | (huge & undefined)), Result.diverged),
+            ((stalled > 60) & undefined, Result.nonfinite),
+            (
+                (crawling > _PATIENCE) & (growth > 10) & (largest > 1.2 * anchor) & (stiff == 0),
+                Result.diverged,
+            ),
             ((crawling > _PATIENCE) | (stalled > 60), Result.max_steps_reached),
         )
         result = jnp.zeros((), jnp.int32)
         for holds, verdict in reversed(verdicts):
             result = jnp.where(holds, jnp.int32(verdict), result)
         reached = jnp.where(keep, t1, t0).astype(self.end.dtype)
-        return Watch(reached, result, stiff, stalled, escaping, crawling)
+        return Watch(reached, result, stiff, stalled, escaping, crawling, anchor, fast)
 
     def _is_damped(self, t: Any, y: Any, field: Any, error: Any, step: Any) -> Bool[Array, ""]:
         """Whether the error decays within one step. In a stiff solve it lies along a fast mode."""

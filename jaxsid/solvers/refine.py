@@ -61,9 +61,9 @@ def refine(
             )
     if states is not None:
         states = as_columns("states", states, trajectory.ts.shape)
-    given: Any = _undifferentiated((model, trajectory, noise, states))
-    arguments = (*given, optimizer, drift, hold, solver or diffrax.Tsit5(), max_steps)
-    return _refine(*arguments)
+    model, trajectory, noise, states = _undifferentiated((model, trajectory, noise, states))
+    solver = solver or diffrax.Tsit5()
+    return _refine(model, trajectory, noise, states, optimizer, drift, hold, solver, max_steps)
 
 
 @eqx.filter_custom_jvp
