@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..numerics.errors import DivergenceError
+from .ensemble import Band, forecast_band
 from .fitted import Fitted, system_of
 from .output import FilePath, check_picture, written
 from .plot_portrait import draw_portrait, label
-from .prediction import Band, forecast_band, simulate_from
+from .prediction import simulate_from
 
 MAX_STATES = 6
 MAX_RUNS = 8

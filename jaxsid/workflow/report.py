@@ -18,7 +18,7 @@ from .text import describe
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .prediction import Band
+    from .ensemble import Band
 
 
 class Report(Fitted):
@@ -80,7 +80,7 @@ class Report(Fitted):
 
         They allow for errors in the last state and the parameters, and for process noise.
         """
-        from .prediction import forecast_band
+        from .ensemble import forecast_band
 
         return forecast_band(self, ts, inputs, level, seed)
 
@@ -88,7 +88,7 @@ class Report(Fitted):
         self, x0: Any, ts: Any, inputs: Any = None, *, paths: int = 1, seed: int = 0
     ) -> Float[np.ndarray, "paths samples states"]:
         """Random paths from `x0`, under the process noise that the fit estimated."""
-        from .prediction import random_paths
+        from .ensemble import random_paths
 
         return random_paths(self, x0, ts, inputs, paths, seed)
 

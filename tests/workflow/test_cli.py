@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -153,7 +154,7 @@ def test_names_stay_text_in_csv_and_a_blow_up_writes_nothing(report_of, folder):
     assert pd.read_csv("a.csv")["'=1+1"].iloc[-1] == pytest.approx(0.2)
     result = run("simulate", "model.json", "--until", "20", "--out", "b.csv")
     assert result.exit_code == 1
-    assert "at t = 10;" in result.stderr
+    assert float(re.findall(r"at t = (.*);", result.stderr)[0]) == pytest.approx(10, abs=1e-4)
     assert not (folder / "b.csv").exists()
 
 

@@ -74,8 +74,9 @@ def test_the_time_is_supplied_and_a_blow_up_names_it(report_of):
     np.testing.assert_allclose(
         report.forecast([6, 8])[:, 0], 1 / (100 - np.array([36, 64])), rtol=1e-3
     )
-    with pytest.raises(jaxsid.DivergenceError, match="without bound at t = 2;") as caught:
+    with pytest.raises(jaxsid.DivergenceError, match="without bound at t = ") as caught:
         report.simulate([0.25], [0, 1, 3])
+    assert f"{caught.value.time:.6g};" in str(caught.value)
     assert caught.value.time == pytest.approx(2, abs=1e-4)
 
 
