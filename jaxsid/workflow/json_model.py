@@ -95,13 +95,9 @@ def _constants(fields: dict[str, Any]) -> dict[str, float]:
 
 def _encode_formula(function: Any, variables: tuple[str, ...]) -> dict[str, Any]:
     if isinstance(function, Formula):
-        return {
-            "formula": function.expression,
-            "variables": function.variables,
-            "constants": function.constants,
-        }
+        return {"formula": function.expression, "variables": function.variables}
     try:
-        return _encode_formula(Formula(to_expression(function, variables), variables), variables)
+        return {"formula": to_expression(function, variables), "variables": variables}
     except DataError as error:
         raise DataError(
             f"cannot save a model that holds a Python function with no formula ({error}); build "
@@ -113,7 +109,7 @@ def _decode_formula(fields: dict[str, Any], dim: int) -> Formula:
     variables = texts(fields["variables"])
     if len(variables) != dim:
         raise ValueError(f"a formula has {len(variables)} variables in place of {dim}")
-    return Formula(typed(fields["formula"], str), variables, _constants(fields))
+    return Formula(typed(fields["formula"], str), variables)
 
 
 def _encode_dictionary(dictionary: Any) -> dict[str, Any]:
