@@ -64,26 +64,27 @@ class AbstractDictionary(eqx.Module):
 
 
 class Formula(eqx.Module):
-    """A scalar function of a vector, given as text or as a SymPy expression."""
+    """A scalar function of a vector, given as text or as a SymPy expression.
+
+    Variables with the default names x, y, z may also be written x0, x1, x2.
+    """
 
     expression: sympy.Expr = eqx.field(static=True)
     variables: tuple[str, ...] = eqx.field(static=True)
-    constants: dict[str, Float[Array, ""]]
 
-    def __init__(
-        self,
-        formula: str | sympy.Expr,
-        variables: Sequence[str],
-        constants: Mapping[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, formula: str | sympy.Expr, variables: Sequence[str]) -> None:
         self.variables = tuple(variables)
-        self.constants = {name: as_floats(name, value) for name, value in (constants or {}).items()}
-        self.expression = as_formula(formula, (*self.variables, *self.constants))
+        aliases = {
+            sympy.Symbol(f"x{i}"): sympy.Symbol(name)
+            for i, name in enumerate("xyz")
+            if self.variables[: i + 1] == tuple("xyz"[: i + 1]) and f"x{i}" not in variables
+        }
+        known = (*self.variables, *map(str, aliases))
+        self.expression = as_formula(formula, known).xreplace(aliases)
 
-    def __call__(self, x: Float[Array, " variables"]) -> Float[Array, ""]:
-        values = {**dict(zip(self.variables, x, strict=True)), **self.constants}
-        symbols = {sympy.Symbol(name): value for name, value in values.items()}
-        return evaluate([self.expression], symbols)[0]
+    def __call__(self, x: Any) -> Float[Array, ""]:
+        values = dict(zip(map(sympy.Symbol, self.variables), x, strict=True))
+        return evaluate([self.expression], values)[0]
 
 
 class Dictionary(AbstractDictionary):
@@ -120,6 +121,8 @@ class Dictionary(AbstractDictionary):
             raise DataError("dictionaries that are joined must have the same states and inputs")
         self.constants = {name: as_floats(name, value) for name, value in (constants or {}).items()}
         known = (*self.names, *self.inputs, *self.constants)
+        if len(set(known)) < len(known):
+            raise DataError("a constant has the name of a state or an input; rename it")
         self.entries = tuple(as_function(term, known) for term in terms)
 
     def terms(self, variables: Float[Array, " dim+inputs"]) -> Float[Array, " terms"]:
@@ -129,7 +132,7 @@ class Dictionary(AbstractDictionary):
         if isinstance(entry, AbstractDictionary):
             return entry(variables[: self.dim], variables[self.dim :][: len(entry.inputs)])
         if isinstance(entry, Formula):
-            constants = [self.constants.get(name) for name in entry.variables[variables.size :]]
+            constants = [self.constants[name] for name in entry.variables[variables.size :]]
             return entry([*variables, *constants])[None]
         return scalar(entry, variables)[None]
 

@@ -110,7 +110,7 @@ class Equations(AbstractModel):
         lower, upper = np.array(self.bounds, float).reshape(-1, 2).T
         return Prior(np.zeros_like(lower), lower, upper, np.ones(lower.shape, bool))
 
-    def to_sympy(self) -> dict[str, sympy.Expr]:
+    def to_sympy(self) -> dict[str, Any]:
         """Each state's derivative, with numbers in place of the constants."""
         numbers = {sympy.Symbol(name): sympy.Float(value) for name, value in self.constants.items()}
         return {
@@ -119,7 +119,7 @@ class Equations(AbstractModel):
         }
 
 
-def as_formula(formula: Any, names: tuple[str, ...]) -> sympy.Expr:
+def as_formula(formula: Any, names: tuple[str, ...]) -> Any:
     """Text, a number or an expression, as an expression in the plain symbols `names`."""
     if isinstance(formula, int | float):
         return sympy.S.One * formula

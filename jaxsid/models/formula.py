@@ -212,7 +212,7 @@ def _check_exponent(exponent: Any) -> None:
 
 def _check_size(expression: Any) -> None:
     """Refuse a number or a power while it is still cheap, before it is raised again."""
-    for factor in sympy.Mul.make_args(expression):
+    for factor in expression.args if expression.is_Mul else [expression]:
         if factor.is_Pow:
             _check_exponent(factor.exp)
         if factor.is_Rational and max(abs(factor.p), factor.q).bit_length() > _MAX_BITS:

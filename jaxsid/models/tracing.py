@@ -17,7 +17,7 @@ from .formula import FUNCTIONS
 MAX_OPERATIONS = 50_000
 
 
-def _step(difference: Any, at_zero: int) -> Any:
+def _step(difference: Any, at_zero: Any) -> Any:
     return sympy.Heaviside(difference, at_zero)
 
 
@@ -121,14 +121,14 @@ class _Interpreter:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(variable: Any) -> np.ndarray:
-            if isinstance(variable, core.Literal):
-                return np.asarray(variable.val, variable.aval.dtype)
-            return values[variable]
+            literal = isinstance(variable, core.Literal)
+            return _literal(variable) if literal else values[variable]
 
         for equation in jaxpr.eqns:
             results = self.apply(equation, [read(variable) for variable in equation.invars])
             for variable, result in zip(equation.outvars, results, strict=True):
-                values[variable] = np.asarray(result, object if _is_formula(result) else None)
+                dtype = object if _is_formula(result) else variable.aval.dtype
+                values[variable] = np.asarray(result, dtype)
         return [read(variable) for variable in jaxpr.outvars]
 
     def apply(self, equation: Any, arguments: list[np.ndarray]) -> Sequence[Any]:
@@ -146,8 +146,12 @@ class _Interpreter:
         return [_compute(name, options, *map(_formulas, arguments))]
 
 
+def _literal(variable: Any) -> np.ndarray:
+    return np.asarray(variable.val, variable.aval.dtype)
+
+
 def _is_formula(value: Any) -> bool:
-    return isinstance(value, sympy.Basic) or value.dtype == object
+    return isinstance(value, sympy.Basic) or (value.dtype == object and value.size > 0)
 
 
 def _bind(equation: Any, arguments: list[np.ndarray]) -> Sequence[Any]:

@@ -79,7 +79,7 @@ def random_start(small: Products, key: PRNGKeyArray | None) -> Float[Array, " te
     """Weights under which every term counts about equally, whatever its units."""
     terms, dtype = small.features.shape[1], small.features.dtype
     if key is None:
-        draw = np.random.default_rng(0).standard_normal(terms).astype(dtype)
+        draw = jnp.asarray(np.random.default_rng(0).standard_normal(terms), dtype)
     else:
         draw = jax.random.normal(key, (terms,), dtype)
     return draw / column_norms(small.features.mT.reshape(-1, terms))

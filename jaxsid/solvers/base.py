@@ -77,8 +77,10 @@ class AbstractRegression(AbstractSolver):
         `model.parameters`, and the `residual`: the squared misfit as a share of the target's.
         """
         samples = as_samples(data)
-        method = _fit_by_equation if isinstance(model, Unstructured) else _fit_jointly
-        fitted = method(self, model, samples, mask)
+        if isinstance(model, Unstructured):
+            fitted = _fit_by_equation(self, model, samples, mask)
+        else:
+            fitted = _fit_jointly(self, model, samples, mask)
         result = jnp.where(samples.count > 0, fitted.result, Result.nonfinite)
         parameters = jnp.where(result == Result.nonfinite, jnp.nan, fitted.parameters)
         stats = {

@@ -49,8 +49,8 @@ def fit(
             f"{type(solver).__name__} cannot divide one record among devices; "
             "leave out devices=, or give a solver such as BestSubset()"
         )
-    model, solver, mask, terms = place((model, solver, mask, terms), mesh, False)
-    return compiled_fit(model, place(data, mesh, True), solver, mask, terms, mesh)
+    model, *options = place((model, solver, mask, terms), mesh, False)
+    return compiled_fit(model, place(data, mesh, True), *options, mesh=mesh)
 
 
 def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> AbstractSolver:

@@ -38,7 +38,7 @@ class Greedy(AbstractSkewSolver):
     of which the last repeats once the loop has ended.
     """
 
-    tolerance: float = 1e-10
+    tolerance: Float[Array, ""] = eqx.field(default=1e-10, converter=jnp.asarray)
     max_terms: int = eqx.field(static=True, default=50)
     refit: bool = eqx.field(static=True, default=False)
     key: PRNGKeyArray | None = None
@@ -72,8 +72,10 @@ class Greedy(AbstractSkewSolver):
             state_after = _Sum(weights, uppers, residual, live, jnp.maximum(state.result, result))
             return state_after, (residual, state.live)
 
-        zeros = [jnp.zeros((rounds, size), start.dtype) for size in (terms, pairs)]
-        empty = _Sum(*zeros, jnp.array(jnp.inf, start.dtype), jnp.array(True), jnp.int32(0))
+        weights, uppers = (jnp.zeros((rounds, size), start.dtype) for size in (terms, pairs))
+        empty = _Sum(
+            weights, uppers, jnp.array(jnp.inf, start.dtype), jnp.array(True), jnp.int32(0)
+        )
         last, (residuals, added) = lax.scan(add_term, empty, jnp.arange(rounds))
         complete = ~last.live | (self.refit and rounds == pairs)
         result = jnp.where(complete, last.result, Result.max_steps_reached)

@@ -102,7 +102,7 @@ def test_a_dictionary_joins_formulas_functions_and_dictionaries():
     def ripple(state):
         return jnp.sin(state[1])
 
-    terms = Dictionary([Polynomial(2, 1), "x/(K + x)", ripple, "x^2*y"], constants={"K": 3})
+    terms = Dictionary([Polynomial(2, 1), "x/(K + x)", ripple, "x0^2*y"], constants={"K": 3})
     assert terms.labels == ("1", "x", "y", "x/(K + x)", "ripple", "x**2*y")
     assert terms.expressions[3:5] == (x / (x + 3), sympy.sin(y))
     assert terms.prices[-1] == 4.5
@@ -157,11 +157,11 @@ def test_a_structure_prints_as_its_equations():
     assert equations.invariants == (sympy.log(prey) + sympy.log(hunter) - prey - hunter,)
 
 
-def test_equations_of_a_metriplectic_model_have_its_field():
-    coefficients = np.random.default_rng(0).normal(size=(2, 10))
-    model = Metriplectic(
-        "x^2 + y^2 + z", "log(z)", Dictionary(["1", "x*u"], 3, inputs=1), coefficients
-    )
+@pytest.mark.parametrize("kept", [None, "x^2 + y^2 + z"])
+def test_equations_of_a_damped_model_have_its_field(kept):
+    terms = Dictionary(["1", "x*u"], 3, inputs=1)
+    model = Metriplectic(kept, "log(z)", terms) if kept else Dissipative("-log(z)", terms)
+    model = model.with_parameters(np.random.default_rng(0).normal(size=model.parameters.shape))
     equations, point = model.to_equations(), np.array([0.3, -1.2, 2.0])
     np.testing.assert_allclose(equations(point, [0.7]), eqx.filter_jit(model)(point, 0.7))
     assert equations.decreasing == -sympy.log(z)
