@@ -68,8 +68,9 @@ def _from_table(model: Any, data: Any, table: Bool[Array, "terms dim"]) -> Bool[
     columns /= column_norms(columns.reshape(-1, columns.shape[2]))
 
     def forbidden(allowed: Array, equation: Array) -> Array:
-        basis = jnp.linalg.svd(values / column_norms(values) * allowed, full_matrices=False)
-        span = basis.U * (rank_tolerance(values.dtype) < basis.S)
+        scaled = values / column_norms(values) * allowed
+        basis, singular, _ = jnp.linalg.svd(scaled, full_matrices=False)
+        span = basis * (singular > rank_tolerance(values.dtype))
         return equation - matmul(span, matmul(span.T, equation))
 
     left = jax.vmap(forbidden, in_axes=1)(table, columns)

@@ -119,7 +119,10 @@ def check_derivatives(function, point, step=1e-5, tolerance=1e-5):
 @pytest.mark.parametrize(("structure", "solver"), CELLS)
 def test_fits_under_every_transformation(structure, solver, x64):
     function, point = pipeline(structure, solver), np.array([0.9, 0.0])
-    double = check_derivatives(function, point)
+    # Denoising's derivative holds its small quadrature correction fixed, and its loop stops at a
+    # change in the likelihood that is well above round-off.
+    accuracy = {"step": 1e-3, "tolerance": 1e-3} if solver == "denoising" else {}
+    double = check_derivatives(function, point, **accuracy)
     # Single precision stays single, also where 64 bits are allowed.
     assert jax.eval_shape(function, point.astype(np.float32))[0].dtype == np.float32
     with jax.enable_x64(False):
