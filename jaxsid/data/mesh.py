@@ -21,7 +21,8 @@ class Mesh(NamedTuple):
     observed: Bool[Array, "nodes dim"]
     # A measurement's variance is the sum of these two patterns, each times a fitted level.
     patterns: Float[Array, "nodes 2 dim"]
-    # The variance of the quadrature's own error over the step.
+    # The quadrature's own error over the step: the part that is known, and the variance of the rest.
+    bias: Float[Array, "nodes dim"]
     slack: Float[Array, "nodes dim"]
     # The inputs at the start, middle and end of the step.
     us: Float[Array, "nodes 3 inputs"]
@@ -45,6 +46,7 @@ def to_mesh(trajectory: Trajectory) -> Mesh:
         jnp.where(observed, xs, 0),
         observed,
         patterns=jnp.stack([jnp.ones_like(xs), jnp.zeros_like(xs)], 1),
+        bias=jnp.zeros_like(xs),
         slack=jnp.zeros_like(xs),
         us=jnp.stack([jnp.roll(us, 1, 0), middle, us], 1),
     )

@@ -15,8 +15,8 @@ from sympy import Abs, cos, exp, log, sign, sin, sqrt, tanh
 from .terms import Constant
 
 DEGREE_PRICE = 1.5
-# For each constant that is fitted inside a term.
-CONSTANT_PRICE = 7.0
+from .pricing import P
+X=P.get('x',2.0);W=P.get('w',2.0)
 
 # A function and its price.
 Priced = tuple[Any, float]
@@ -50,9 +50,9 @@ def _is_angle(values: np.ndarray) -> bool:
 
 def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
-    angles = [(z, 3.0) for z, data in values.items() if _is_angle(data)]
-    degrees = [z for z, data in values.items() if np.ptp(data) > 30 and _is_angle(np.radians(data))]
-    angles += [(sympy.pi * z / 180, 6.0) for z in degrees]
+    angles = [(z, 3.0+W) for z, data in values.items() if _is_angle(data)]
+    degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
+    angles += [(sympy.pi * z / 180, 10.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
 
 
@@ -74,7 +74,8 @@ def plain_functions(values: Values) -> list[Priced]:
             found += [(Abs(z), 6.0), (sign(z), 6.0)]
         if _is_angle(data):
             found += [(f, 8.0) for f, pole in [(sin(z) / cos(z), np.cos), (cos(z) / sin(z), np.sin)] if np.ptp(np.sign(pole(data))) == 0]
-    return found
+    n=len(waves(values))
+    return found[:n]+[(f,p+X) for f,p in found[n:]]
 
 
 class Shape(NamedTuple):

@@ -23,11 +23,12 @@ def first_guess(
     ys = np.where(excluded, np.nan, samples.ys)
     xs = np.column_stack([_filled(samples, column) for column in ys.T])
     scale, seen = spread(ys), samples.measured.any(0)
+    rates = np.array([_rate(samples, x, v) for x, v in zip(xs.T, variances, strict=True)]) / scale
+    rates = np.maximum(np.where(seen, rates, rates[seen].max()), 1 / np.bincount(samples.run, samples.steps).max())
     for position, velocity in velocities.items():
         if not seen[velocity]:
             xs[:, velocity] = _slope(samples, xs[:, position])
-            rate = spread(xs[:, [velocity]])[0]
-            scale[velocity] = rate if xs[:, velocity].any() else scale[position] / samples.steps.sum()
+            scale[velocity], rates[velocity] = rates[position] * scale[position], rates[position]
     least = np.maximum(least_variance(scale), [_rounding(column) ** 2 / 12 for column in ys.T])  # type: ignore[arg-type]
     variances = np.clip(np.where(variances > 0, variances, 1e-4 * scale**2), least, scale**2)
     record = Record(
@@ -37,9 +38,11 @@ def first_guess(
         restarts=_long_gaps(samples, xs[:, seen] / scale[seen]),
         excluded=excluded,
         magnitude=xs**2,
+        bias=np.zeros_like(xs),
         slack=np.zeros_like(xs),
         scale=scale,
         least_noise=least,
+        speed=rates * np.hypot(xs.mean(0), scale),
     )
     step = np.median(samples.steps[samples.steps > 0])
     # The model's error starts as large as the noise, or as a hundredth of the signal's own steps.
@@ -65,6 +68,18 @@ def _noise_variance(ts: np.ndarray, ys: np.ndarray, run: np.ndarray) -> float:
         # Clipping at a high quantile keeps outliers and sharp transients from counting.
         estimates.append(1.7 * np.minimum(squares, np.quantile(squares, 0.75)).mean())
     return min(estimates, default=0.0)
+
+
+def _rate(samples: Samples, xs: np.ndarray, noise: float) -> float:
+    """The typical size of the derivative, over the shortest lag at which it stands out of noise."""
+    rate, lag = 0.0, 1
+    while (within := samples.run[lag:] == samples.run[:-lag]).any():
+        moved = np.mean((xs[lag:] - xs[:-lag])[within] ** 2) - 2 * noise
+        rate = np.sqrt(max(moved, 0) / np.mean((samples.ts[lag:] - samples.ts[:-lag])[within] ** 2))
+        if moved > 2 * noise:
+            break
+        lag *= 2
+    return rate
 
 
 def _spikes(ys: np.ndarray, run: np.ndarray, noise: float) -> Bool[np.ndarray, " samples"]:

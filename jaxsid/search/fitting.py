@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from ..numerics.least_squares import solve_triangle
 from ..solvers.iteration import Estimate, Proposal, begin, improve
 from ..solvers.whitening import Corrected
-from .families import CONSTANT_PRICE
+from .pricing import coefficient_scales, price_of
 from .record import Record
 from .structure import Structure
 from .terms import ProgramField, Term, assemble
@@ -36,6 +36,8 @@ class Fit:
     field: ProgramField
     estimate: Estimate
     covariance: Float[np.ndarray, "width width"]
+    # Of the whitened columns and the misfit.
+    triangle: Float[np.ndarray, "width+1 width+1"]
     corrected: Corrected
     # The filter's covariance and mean at the last node.
     end: tuple[np.ndarray, np.ndarray]
@@ -45,7 +47,7 @@ class Fit:
         """The number of parameters."""
         return len(self.terms) + len(self.constants)
 
-    @property
+    @functools.cached_property
     def values(self) -> dict[Any, float]:
         """The coefficient of each term and the value of each constant."""
         return dict(zip((*self.terms, *self.constants), self.estimate.parameters.tolist(), strict=False))
@@ -63,7 +65,15 @@ class Fit:
     @functools.cached_property
     def price(self) -> float:
         """What the model costs for its complexity."""
-        return price_of(self.structure, self.record, self.terms)
+        return self.price_of(self.terms, self.estimate.parameters, self.triangle[:, : self.size], self.constants)
+
+    def price_of(self, terms: Sequence[Term], coefficients: Any, design: np.ndarray, constants: Sequence[sympy.Symbol]) -> float:
+        """The price of a model near this one. `design` has columns for `terms` and `constants`."""
+        structure, values = self.structure, self.values
+        inside = {s: values.get(s, structure.constants[s].guess) for s in constants_of(structure, terms)}
+        scales = coefficient_scales(structure, self.record, self.xs, terms, inside)
+        ranges = [max(abs(inside[s]), min(structure.constants[s].reach, 1)) for s in constants]
+        return price_of(structure, self.record.rows, terms, coefficients[: len(terms)], np.append(scales, ranges), design)
 
     @functools.cached_property
     def redundancy(self) -> float:
@@ -78,27 +88,22 @@ class Fit:
         Correlated innovations overstate the evidence, so the difference in deviance is discounted
         by the redundancy of the closer fit. That is 1 for a model that leaves only white noise.
         """
-        if not np.isfinite(self.deviance + other.deviance):
-            return -np.inf if np.isfinite(self.deviance) else np.inf
+        if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(self.price + other.price):
+            return -np.inf if np.isfinite(self.deviance) and np.isfinite(self.price) else np.inf
         closer = min(self, other, key=lambda fit: fit.deviance)
         return (self.deviance - other.deviance) / closer.redundancy + self.price - other.price
 
 
 def _correlation_time(series: np.ndarray) -> float:
     """1 + 2 Σ autocorrelations, up to the first that is not significantly positive."""
-    count = len(series)
-    if count < 8 or not series[1:] @ series[:-1] > 2.5 * (series @ series) / np.sqrt(count):
+    # Innovations far below their unit variance are round-off, and their pattern is of no account.
+    count, total = len(series), max(series @ series, len(series))
+    if count < 8 or not series[1:] @ series[:-1] > 2.5 * total / np.sqrt(count):
         return 1.0
     spectrum = np.abs(np.fft.rfft(series, 2 * count)) ** 2
-    correlations = np.fft.irfft(spectrum)[1:count] / (series @ series)
+    correlations = np.fft.irfft(spectrum)[1:count] / total
     return 1 + 2 * correlations[: np.argmax(correlations < 1 / np.sqrt(count))].sum()
 
-
-def entry_price(structure: Structure, record: Record) -> float:
-    """What any term costs: BIC's share, and more where there are more ways to be wrong."""
-    return np.log(record.rows) + ENTRY + 1.5 * np.log(len(structure.variables))
-
-ENTRY = 1.4
 
 def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Symbol, ...]:
     """The constants that a model with these terms has to fit."""
@@ -106,15 +111,6 @@ def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Sym
         *(term.symbols for term in terms), *(entry.free_symbols for _, entry in structure.offset)
     )
     return tuple(sorted(symbols.difference(structure.variables), key=lambda symbol: symbol.name))
-
-
-def price_of(structure: Structure, record: Record, terms: Sequence[Term]) -> float:
-    """The price of the terms and of the constants inside them, raised where data are few."""
-    inside = set().union(*(term.function.free_symbols for term in terms))
-    constants = len(inside.difference(structure.variables))
-    total = sum(term.price for term in terms) + len(terms) * entry_price(structure, record)
-    spare = record.rows - len(terms) - constants - len(structure.states)
-    return (total + CONSTANT_PRICE * constants) * record.rows / max(spare, 1e-3)
 
 
 def settle(
@@ -152,7 +148,7 @@ def settle(
         up = np.maximum(reach, np.maximum(parameters, -parameters / 2))
         box = np.maximum(lower - parameters, -down), np.minimum(upper - parameters, up)
         change, covariance, _ = _solve(triangle, keep, *box)
-        return Proposal(change, covariance, keep)  # type: ignore[arg-type]
+        return Proposal(change, covariance, keep, _)  # type: ignore[arg-type]
 
     on_device = jax.device_put(field)
     estimate: Any = begin(record.pad(xs), np.clip(parameters, lower, upper), noise)  # type: ignore[arg-type]
@@ -167,7 +163,7 @@ def settle(
         if count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest:
             break
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
-    fit = Fit(structure, record, tuple(terms), constants, field, estimate, proposal.covariance, corrected, end)
+    fit = Fit(structure, record, tuple(terms), constants, field, estimate, proposal.covariance, whitened.triangle, corrected, end)
     if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.redundancy:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
     return fit
 

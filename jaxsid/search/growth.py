@@ -9,7 +9,8 @@ import numpy as np
 from ..models.formula import derivative, evaluate
 from . import families
 from .families import Priced, Shape, monomials, times
-from .fitting import DEBUG, Fit, entry_price, refit
+from .fitting import DEBUG, Fit, refit
+from .pricing import entry_price, CONSTANT_PRICE
 from .revision import revise
 from .survey import Choice, Survey
 from .terms import Direction, Term, make_term
@@ -26,7 +27,7 @@ class Search:
 
     def __init__(self, fit: Fit) -> None:
         self.best = fit
-        self.fits: dict[frozenset[Term], Fit] = {frozenset(fit.terms): fit}
+        self.fits: dict[frozenset[Term], Fit] = {}
 
     def offer(self, fit: Fit) -> bool:
         """Remember a fit, and take it if it is better."""
@@ -43,6 +44,10 @@ class Search:
         terms = list(choice.coefficients)
         if (known := self.fits.get(frozenset(terms))) is not None:
             return known
+        if not self.fits:
+            self.best = refit(parent, terms, choice.coefficients)
+            self.fits[frozenset(terms)] = self.best
+            return self.best
         best = self.best
         hopeless = best.deviance + best.redundancy * (best.price + 20)
         fit = refit(parent, terms, choice.coefficients, hopeless=hopeless)
@@ -59,35 +64,41 @@ class Search:
             self.best, self.fits = fit, {frozenset(fit.terms): fit}
         return self.best is not before
 
-    def proposals(self, survey: Survey, thorough: bool) -> list[tuple[float, Choice]]:
+    def proposals(self, survey: Survey, thorough: bool) -> list[Choice]:
         fit, everything = survey.fit, list(survey.column)
         unexplained = survey.least_misfit / fit.record.rows
         level = max(1.0, unexplained)
         choices = [survey.choose(fit.terms, level), survey.choose((), level)]
         if thorough:
             choices.append(survey.choose(everything, level))
-        if unexplained < 0.5:
+        if unexplained < 0.5 * min(1, survey.misfit / fit.record.rows):
             choices.append(survey.choose(everything if thorough else fit.terms, max(unexplained, 1e-6)))
         choices.append(survey.choose(fit.terms, level * 0.5))
         choices.append(survey.choose(fit.terms, level * 3 * fit.redundancy))
-        distinct = {frozenset(choice.coefficients): choice for choice in choices}
-        fresh = [choice for key, choice in distinct.items() if key not in self.fits]
-        return sorted(((survey.promise(choice), choice) for choice in fresh), key=lambda pair: pair[0])
+        return choices
 
-    def restarts(self, survey: Survey) -> list[tuple[float, Choice]]:
-        fit = survey.fit
-        choices = [survey.choose(fit.terms, fit.redundancy, [term]) for term in fit.terms]
-        for direction in {term.direction: None for term in fit.terms}:
+    def restarts(self, survey: Survey) -> list[Choice]:
+        fit, level = survey.fit, 0.7 * survey.fit.redundancy
+        choices = [survey.choose(fit.terms, level, [term]) for term in fit.terms]
+        choices.append(survey.choose(survey.subset(fit.terms, 0.15 * level), level))
+        for direction in {term.direction: None for term in survey.column}:
             rest = [term for term in fit.terms if term.direction != direction]
-            choices.append(survey.choose(rest, fit.redundancy))
-        distinct = {frozenset(choice.coefficients): choice for choice in choices}
-        fresh = [choice for key, choice in distinct.items() if key not in self.fits]
-        return sorted(((survey.promise(choice), choice) for choice in fresh), key=lambda pair: pair[0])
+            choices.append(survey.choose(rest, level))
+            for most in (3, 4.5):
+                simple = [t for t in survey.column if t.direction == direction and t.price <= most]
+                choices.append(survey.choose([*rest, *simple], level))
+        return choices
 
-    def judge(self, parent: Fit, ranked: list[tuple[float, Choice]], most: int = 3) -> None:
-        for promise, choice in ranked[:most]:
-            if DEBUG: print(f"   promise {promise:.1f}")
-            if promise > _MARGIN + self.best.excess(parent):
+    def judge(self, survey: Survey, choices: list[Choice], most: int = 3) -> None:
+        """Fit the most promising of the choices in full."""
+        parent, leading = survey.fit, sorted(choices, key=lambda choice: choice.promise)
+        leading = [c for c in leading if c.promise < max(leading[0].promise, 0) + 30]
+        distinct = {frozenset(c.coefficients): c for c in leading}.values()
+        distinct = {frozenset(c.coefficients): c for c in [*map(survey.pruned, list(distinct)[:6]), *distinct]}
+        fresh = [choice for key, choice in distinct.items() if key not in self.fits]
+        for choice in sorted(fresh, key=lambda choice: choice.promise)[:most]:
+            if DEBUG: print(f"   promise {choice.promise:.1f}")
+            if self.fits and choice.promise > _MARGIN + self.best.excess(parent):
                 break
             self.attempt(parent, choice)
 
@@ -100,9 +111,11 @@ class Search:
                 survey = Survey(self.best, block)
                 if DEBUG: print("survey", len(block), survey.usable, f"{survey.misfit:.0f} {survey.least_misfit:.0f}")
                 if survey.usable:
-                    self.judge(survey.fit, self.proposals(survey, thorough))
+                    self.judge(survey, self.proposals(survey, thorough))
                     if self.best is survey.fit:
-                        self.judge(survey.fit, self.restarts(survey), 2)
+                        self.judge(survey, self.restarts(survey), 2)
+            if not self.fits:
+                self.attempt(self.best, Choice({}))
             if not self.revise() and self.best is before:
                 break
         return set(self.best.terms) != set(first.terms)
@@ -179,8 +192,8 @@ def try_shapes(search: Search, direction: Direction, shapes: Sequence[Shape], ba
         base = monomials(structure.variables, 2)
     polynomial = terms_of(base, [direction])
     groups = [(shape, terms_of(times(shape.functions, linear), [direction])) for shape in shapes if not set(shape.constants) & set(fit.constants)]
-    spent = sum(entry_price(structure, fit.record) + term.price for term in fit.terms if term.direction == direction)
-    cheapest = entry_price(structure, fit.record) + families.CONSTANT_PRICE + 3
+    spent = sum(entry_price(structure) + np.log(fit.record.rows) + term.price for term in fit.terms if term.direction == direction)
+    cheapest = entry_price(structure) + np.log(fit.record.rows) + CONSTANT_PRICE + 6
     ranked, leads = [], {}
     room = _BLOCK - fit.size - len(polynomial)
     while groups:
@@ -193,10 +206,7 @@ def try_shapes(search: Search, direction: Direction, shapes: Sequence[Shape], ba
         if not survey.usable:
             continue
         rest = [term for term in fit.terms if term.direction != direction]
-        for start in (fit.terms, rest):
-            choice = survey.choose(start, fit.redundancy)
-            if frozenset(choice.coefficients) not in search.fits:
-                ranked.append((survey.promise(choice), choice))
+        search.judge(survey, [survey.choose(start, fit.redundancy) for start in (fit.terms, rest)], 1)
         fixed = sorted({*range(fit.size), *(survey.column[t] for t in polynomial)})
         left = residual(survey.triangle, fixed)
         place = survey.first_other
@@ -206,7 +216,6 @@ def try_shapes(search: Search, direction: Direction, shapes: Sequence[Shape], ba
             misfit = (residual(left[:, [*columns, -1]], range(len(columns)))[:, -1] ** 2).sum()
             if misfit < leads.get(shape.family, (np.inf,))[0]:
                 leads[shape.family] = (misfit, shape, terms, survey.misfit)
-    search.judge(fit, sorted(ranked, key=lambda pair: pair[0]))
     for misfit, shape, terms, before in sorted(leads.values(), key=lambda lead: lead[0])[:8]:
         gain = fit.record.rows * np.log(before / max(misfit, 1e-9)) - len(polynomial) - 2 * len(terms)
         if DEBUG: print("lead", shape.family, f"{misfit:.3g} {before:.3g} gain {gain:.0f} spent {spent:.0f}")
@@ -225,9 +234,9 @@ def residual(matrix: np.ndarray, columns: Any) -> np.ndarray:
 
 def tune(search: Search, fit: Fit, direction: Direction, polynomial: list[Term], terms: list[Term]) -> None:
     """Fit a generous model around one shape, so that its constants settle, then prune it."""
-    rest = [term for term in fit.terms if term.direction != direction]
     parent = fit
     for round in range(4):
+        rest = [term for term in parent.terms if term.direction != direction]
         survey = Survey(parent, [*polynomial, *terms])
         if not survey.usable:
             return
@@ -237,8 +246,8 @@ def tune(search: Search, fit: Fit, direction: Direction, polynomial: list[Term],
         choices = [c for c in choices if not set(c.coefficients).isdisjoint(terms) and frozenset(c.coefficients) not in search.fits]
         if not choices:
             return
-        choice = min(choices, key=lambda c: survey.promise(c) if round else len(c.coefficients) + 3*np.log(c.misfit+1e-9))
-        if round and survey.promise(choice) > _MARGIN:
+        choice = min(choices, key=lambda c: c.promise if round else len(c.coefficients) + 3*np.log(c.misfit+1e-9))
+        if round and choice.promise > _MARGIN:
             return
         child = refit(parent, list(choice.coefficients), choice.coefficients)
         search.offer(child)

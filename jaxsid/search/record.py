@@ -73,9 +73,12 @@ class Record:
     excluded: Bool[np.ndarray, "samples dim"]
     # The square of the true value, as far as it is known, for noise that grows with the signal.
     magnitude: Float[np.ndarray, "samples dim"]
+    bias: Float[np.ndarray, "nodes dim"]
     slack: Float[np.ndarray, "nodes dim"]
     scale: Float[np.ndarray, " dim"]
     least_noise: Float[np.ndarray, " dim"]
+    # How fast each state would move if it changed by its own size in its characteristic time.
+    speed: Float[np.ndarray, " dim"]
 
     @functools.cached_property
     def at_samples(self) -> Int[np.ndarray, " samples"]:
@@ -100,7 +103,7 @@ class Record:
         shares = np.stack([begun, (begun + fraction) / 2, fraction], 1)
         us = self._inputs(samples.ts[sample, None] - (1 - shares) * span[:, None])
         ys = np.where(observed, samples.ys[sample], 0)
-        return Mesh((fraction - begun) * span, fresh, ys, observed, patterns, self.slack, us)  # type: ignore[arg-type]
+        return Mesh((fraction - begun) * span, fresh, ys, observed, patterns, self.bias, self.slack, us)  # type: ignore[arg-type]
 
     def _inputs(self, times: Float[np.ndarray, "nodes 3"]) -> Float[np.ndarray, "nodes 3 inputs"]:
         samples = self.samples
@@ -116,9 +119,10 @@ class Record:
     @functools.cached_property
     def pieces(self) -> list[Mesh]:
         """The mesh on the device."""
-        steps, fresh, ys, observed, patterns, slack, us = self.mesh
-        blank = (self.pad(array, "constant") for array in (steps, fresh, ys, observed))
-        padded = [*blank, self.pad(patterns), self.pad(slack, "constant"), self.pad(us)]
+        padded = [
+            self.pad(array, "edge" if name in ("patterns", "us") else "constant")
+            for name, array in self.mesh._asdict().items()
+        ]
         parts = zip(*(np.split(array, len(array) // PIECE) for array in padded), strict=True)
         return jax.device_put([Mesh(*part) for part in parts])
 
@@ -148,8 +152,7 @@ class Record:
         share = (np.arange(len(step)) + 1 - (np.cumsum(parts) - parts)[step]) / parts[step]
         begun = np.where(np.diff(self.sample, prepend=-1) > 0, 0, np.roll(self.fraction, 1))
         fraction = self.fraction[step] - (1 - share) * (self.fraction - begun)[step]
-        record = replace(self, sample=self.sample[step], fraction=fraction, slack=self.slack[step])
-        return record, step, share
+        return replace(self, sample=self.sample[step], fraction=fraction), step, share
 
 
 def spread(ys: Float[np.ndarray, "samples dim"]) -> Float[np.ndarray, " dim"]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..solvers.whitening import hermite
+from ..solvers.quadrature import hermite
 from .fitting import Fit, settle
 from .record import PIECE, Record
 from .terms import ProgramField
@@ -15,7 +15,7 @@ from .terms import ProgramField
 # The quadrature's error over one step may be this share of the noise.
 _TOLERANCE = 3e-3
 # What remains of it enters as process noise, magnified because it adds up from step to step.
-_COHERENCE = 10.0
+_COHERENCE = 30.0
 # A measurement this many standard deviations from all the others is an outlier.
 _OUTLIER = 5.0
 
@@ -41,7 +41,7 @@ def inputs_at(us: Any, share: Any) -> Any:
 
 
 def _step_errors(fit: Fit) -> tuple[Float[np.ndarray, "nodes dim"], Any]:
-    """The error of the Hermite-Simpson rule on each step, and the field at both ends."""
+    """What the Hermite-Simpson rule misses on each step, and the field at both ends."""
     mesh, xs = fit.record.mesh, fit.xs
     h, ends = mesh.steps[:, None], (np.roll(xs, 1, 0), xs)
     f0, f4 = (slopes(fit, ends[side], mesh.us[:, 2 * side])[0] for side in (0, 1))
@@ -50,10 +50,10 @@ def _step_errors(fit: Fit) -> tuple[Float[np.ndarray, "nodes dim"], Any]:
         for share in (0.25, 0.5, 0.75)
     )
     # Boole's rule less Simpson's, and what the cubic's own error adds: h⁵ J f‴ / 720.
-    quadrature = h * 4 / 45 * (f0 - 4 * f1 + 6 * f2 - 4 * f3 + f4)
+    quadrature = -h * 4 / 45 * (f0 - 4 * f1 + 6 * f2 - 4 * f3 + f4)
     cubic = h**2 * 2 / 45 * np.einsum("nij,nj->ni", jacobian, f4 - 2 * f3 + 2 * f1 - f0)
-    errors = np.nan_to_num(np.abs(quadrature) + np.abs(cubic), nan=np.inf)
-    return np.minimum(errors, fit.record.scale), (f0, f4)
+    scale = fit.record.scale
+    return np.clip(np.nan_to_num(quadrature + cubic, nan=np.inf), -scale, scale), (f0, f4)
 
 
 def _noise_variances(fit: Fit) -> Float[np.ndarray, "nodes dim"]:
@@ -64,15 +64,22 @@ def _noise_variances(fit: Fit) -> Float[np.ndarray, "nodes dim"]:
     return np.where(seen, variances, least * record.scale**2)
 
 
-def _refined(fit: Fit) -> tuple[Record, np.ndarray]:
-    """Nodes added where the quadrature's error would show, within a budget, and their states."""
+def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
+    """The quadrature's error corrected, and nodes added where the rest of it would show.
+
+    Returns the record, its states, and whether the difference from the old record matters.
+    """
     record, xs = fit.record, fit.xs
     h, (errors, ends) = record.mesh.steps[:, None], _step_errors(fit)
     allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + 0.03 * np.sqrt(fit.estimate.noise[2] * h)
-    # Cutting a step into k parts divides its error by k⁴.
-    need = (errors / allowed).max(1) ** 0.25
+    # The error goes as h⁵, and what the correction leaves of it as h⁷.
+    moves = h * (np.abs(ends[0]) + np.abs(ends[1])) / 2
+    size, move = ((values / record.scale).max(1, keepdims=True) for values in (np.abs(errors), moves))
+    doubt = np.minimum(4 * np.sqrt(size / np.maximum(move, 1e-300)), 1)
+    left = doubt * np.maximum(np.abs(errors), 0.1 * size * record.scale * (fit.estimate.noise[2] > 0))
+    need = np.nan_to_num((left / allowed).max(1)) ** (1 / 6)
     budget = max(6 * PIECE, 2 * len(record.at_samples), len(record))
-    while (parts := np.ceil(np.clip(need, 1, 8)).astype(int)).sum() > budget:
+    while (parts := np.ceil(np.clip(need, 1, 6)).astype(int)).sum() > budget:
         need = need * 0.9
     finer, step, share = record.divided(parts)
     before, after = np.roll(xs, 1, 0)[step], xs[step]
@@ -80,8 +87,16 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray]:
     # On a stiff step the cubic overshoots wildly.
     room = np.abs(after - before) / 4 + np.minimum(np.abs(before), np.abs(after)) / 2
     curve = np.clip(np.nan_to_num(curve), np.minimum(before, after) - room, np.maximum(before, after) + room)
-    left = (errors / parts[:, None] ** 5)[step]
-    return replace(finer, slack=(_COHERENCE * left) ** 2), np.where(share[:, None] == 1, after, curve)
+    parts = parts[:, None]
+    bias = errors * (doubt < 1) / parts**5
+    rest = np.where(parts > 1, np.abs(errors) / parts**5, left)
+    slack = (_COHERENCE * np.maximum(rest - allowed, 0)) ** 2
+    usual = _COHERENCE * allowed
+    was, now = usual + np.sqrt(record.slack), usual + np.sqrt(slack)
+    missed = np.abs(errors - record.bias) * _COHERENCE
+    matters = (np.log(now / was) ** 2).sum() > 10 or ((missed / was) ** 2).mean() > 1 or (missed / was).max() > 10
+    finer = replace(finer, bias=bias[step], slack=slack[step])
+    return finer, np.where(share[:, None] == 1, after, curve), matters
 
 
 def _outliers(fit: Fit) -> np.ndarray:
@@ -102,17 +117,13 @@ def revise(fit: Fit) -> Fit:
     if not np.isfinite(fit.deviance):
         return fit
     magnitude = (fit.xs**2 + fit.corrected.variance[: len(record)])[nodes]
-    finer, xs = _refined(fit)
+    finer, xs, coarse = _refined(fit)
     # Where the model itself is at fault, a large residual says nothing of the measurement.
     excluded = _outliers(fit) & (record.excluded | (fit.redundancy < 2))
     noise = np.asarray(fit.estimate.noise)
     old, new = (noise[0] + noise[1] * values for values in (record.magnitude, magnitude))
     reweighted = (np.log(new / old) ** 2 * record.used).sum() > 5
-    usual = (_COHERENCE * _TOLERANCE) ** 2 * _noise_variances(fit)[nodes] + noise[2] * record.mesh.steps[nodes, None]
-    was, now = (usual + each.slack[each.at_samples] for each in (record, finer))
-    slackened = np.abs(np.log(now / was)).max() > 2
-    coarse = len(finer) > len(record) and (len(finer) > 1.05 * len(record) or np.diff(finer.at_samples).max() > 2 * np.diff(nodes).max())
-    if not (reweighted or slackened or coarse or (excluded != record.excluded).any()):
+    if not (reweighted or coarse or (excluded != record.excluded).any()):
         return fit
     finer = replace(finer, magnitude=magnitude, excluded=excluded)
     return settle(fit.structure, finer, fit.terms, fit.values, xs, noise)

@@ -7,16 +7,17 @@ import numpy as np
 
 from ..numerics.subset import best_subset
 from ..solvers.whitening import whiten
-from .families import CONSTANT_PRICE
-from .fitting import Fit, entry_price, price_of
+from .fitting import Fit, constants_of
+from .pricing import CONSTANT_PRICE, entry_price
 from .terms import Term, Vector, assemble
 
 
 class Choice(NamedTuple):
-    """Terms with their coefficients, and the misfit that the linearisation predicts for them."""
+    """Terms with their coefficients, and the misfit and change in score that are predicted."""
 
     coefficients: dict[Term, float]
-    misfit: float
+    misfit: float = 0.0
+    promise: float = 0.0
 
 
 class Survey:
@@ -57,10 +58,13 @@ class Survey:
 
         self._price, self._sign = np.full(len(parameters), np.inf), np.zeros(len(parameters))
         self._price[len(fit.terms) : fit.size] = -np.inf
-        entry, paid = entry_price(structure, fit.record), {*structure.variables, *fit.constants}
+        # The subset search takes one price for each column, so BIC stands in for Occam's factor.
+        self._occam = np.log(fit.record.rows)
+        self._weighed: dict[frozenset[Term], Choice] = {}
+        entry, paid = entry_price(structure) + self._occam, {*structure.variables, *fit.constants}
         for term, index in self.column.items():
             unpaid = len(term.function.free_symbols - paid)
-            self._price[index] = entry + term.price + CONSTANT_PRICE * unpaid
+            self._price[index] = entry + term.price + (CONSTANT_PRICE + self._occam) * unpaid
             self._sign[index] = term.direction.damping
 
     @property
@@ -74,21 +78,54 @@ class Survey:
         rows, used = self.fit.record.rows, self.first_other
         return (self.triangle[used:, -1] ** 2).sum() * rows / (rows - used) if rows > 2 * used else self.misfit
 
-    def choose(
+    def subset(
         self, start: Iterable[Term], dearness: float = 1.0, barred: Collection[Term] = ()
-    ) -> Choice:
-        """The subset that local search reaches from `start`, with prices times `dearness`."""
+    ) -> list[Term]:
+        """The terms that local search reaches from `start`, with prices times `dearness`."""
         price, begun = dearness * self._price, np.zeros(len(self._price), bool)
         price[[self.column[term] for term in barred]] = np.inf
         begun[[self.column[term] for term in start]] = True
-        keep, coefficients, cost = map(np.asarray, best_subset(self.triangle, price, self._sign, begun))
-        chosen = {term: float(coefficients[i]) for term, i in self.column.items() if keep[i]}
-        return Choice(chosen, float(cost - np.maximum(price[keep], 0).sum()))
+        keep = np.asarray(best_subset(self.triangle, price, self._sign, begun).keep)
+        return [term for term, index in self.column.items() if keep[index]]
 
-    def promise(self, choice: Choice) -> float:
-        """The likely change in score, once the noise levels have adapted to the choice."""
-        fit, ratio = self.fit, max(choice.misfit, 1e-9) / max(self.misfit, 1e-9)
+    def weigh(self, terms: Sequence[Term]) -> Choice:
+        """The coefficients, and the likely change in score once the noise levels have adapted."""
+        if (key := frozenset(terms)) in self._weighed:
+            return self._weighed[key]
+        fit, rows, inside = self.fit, self.fit.record.rows, constants_of(self.fit.structure, terms)
+        tuned = {s: i for i, s in enumerate(fit.constants, len(fit.terms)) if s in inside}
+        design = self.triangle[:, [*(self.column[term] for term in terms), *tuned.values()]]
+        lengths = np.linalg.norm(design, axis=0) + 1e-300
+        coefficients = np.linalg.lstsq(design / lengths, self.triangle[:, -1])[0] / lengths
+        misfit = float(((self.triangle[:, -1] - design @ coefficients) ** 2).sum())
+        ratio = max(1 + (misfit - self.misfit) / max(self.misfit, rows), 1e-12)
         # A small gain leaves the innovations as correlated as they were.
         discount = 1 + (fit.redundancy - 1) * min(ratio, 1) ** 4
-        price = price_of(fit.structure, fit.record, list(choice.coefficients))
-        return fit.record.rows * np.log(ratio) / discount + price - fit.price
+        price = fit.price_of(terms, coefficients, design, list(tuned))
+        price += self._occam * (len(inside) - len(tuned))
+        promise = np.nan_to_num(rows * np.log(ratio) / discount + price - fit.price, nan=np.inf)
+        chosen = dict(zip(terms, coefficients.tolist(), strict=False))
+        self._weighed[key] = Choice(chosen, misfit, promise)
+        return self._weighed[key]
+
+    def choose(
+        self, start: Iterable[Term], dearness: float = 1.0, barred: Collection[Term] = ()
+    ) -> Choice:
+        """`subset`, weighed."""
+        return self.weigh(self.subset(start, dearness, barred))
+
+    def pruned(self, choice: Choice) -> Choice:
+        """Drop the weakest terms for as long as the full price favours it."""
+        while terms := list(choice.coefficients):
+            design = self.triangle[:, [self.column[term] for term in terms]]
+            lengths = np.linalg.norm(design, axis=0) + 1e-300
+            variances = (np.linalg.pinv(design / lengths) ** 2).sum(1) / lengths**2
+            losses = np.square([*choice.coefficients.values()]) / variances
+            doubtful = np.argsort(losses - [term.price for term in terms])[:3]
+            level = self.fit.redundancy * max(choice.misfit / self.fit.record.rows, 1)
+            smaller = (self.weigh(terms[:i] + terms[i + 1 :]) for i in doubtful if losses[i] < 60 * level)
+            best = min(smaller, key=lambda each: each.promise, default=choice)
+            if not best.promise < choice.promise:
+                break
+            choice = best
+        return choice

@@ -15,6 +15,8 @@ from .whitening import AbstractField, Corrected, Whitened, correct, whiten
 
 # The most that a noise variance changes in one step.
 _VARIANCE_STEP = 30.0
+# A change in the deviance that no decision hangs on.
+SETTLED = 0.2
 
 
 class Sizes(NamedTuple):
@@ -52,6 +54,7 @@ class Proposal(NamedTuple):
     change: Float[Array, " parameters"]
     covariance: Float[Array, "parameters parameters"]
     keep: Bool[Array, " parameters"]
+    result: Int[Array, ""]
 
 
 def begin(
@@ -74,17 +77,26 @@ def noise_floor(noise: Float[Array, "3 dim"], sizes: Sizes) -> Float[Array, "3 d
     return xp.where(noise > 0, floor, 0).astype(noise.dtype)
 
 
+def trust_box(parameters: Any, lower: Any, upper: Any, reach: Any) -> tuple[Any, Any]:
+    """The changes that stay within bounds, and halve or double a parameter or move it by `reach`."""
+    xp = parameters.__array_namespace__()
+    down = xp.maximum(reach, xp.maximum(parameters / 2, -parameters))
+    up = xp.maximum(reach, xp.maximum(parameters, -parameters / 2))
+    return xp.maximum(lower - parameters, -down), xp.minimum(upper - parameters, up)
+
+
 def improve(
     field: AbstractField,
     pieces: Sequence[Mesh],
     sizes: Sizes,
     estimate: Estimate,
     propose: Callable[[Array, Array], Proposal],
+    damping: Float[Array, " parameters+1"] | None = None,
 ) -> tuple[Estimate, Proposal, Whitened, Corrected]:
     """Take one step. `propose` gets the whitened triangle and the parameters."""
     xs, parameters, noise = estimate[:3]
     xp: Any = xs.__array_namespace__()
-    whitened = whiten(field, pieces, xs, parameters, noise, sizes.scale)
+    whitened = whiten(field, pieces, xs, parameters, noise, sizes.scale, damping)
     proposal = Proposal(*map(xp.asarray, propose(whitened.triangle, parameters)))
     corrected = correct(whitened, pieces, proposal.change)
     deviance = (corrected.innovations**2).sum() + whitened.log_determinant

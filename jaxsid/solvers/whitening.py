@@ -14,17 +14,17 @@ record of a new length or a dictionary with new terms therefore compiles nothing
 
 import abc
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.mesh import Mesh
 from ..numerics import kalman
 from ..numerics.small import apply, invert, product
+from .quadrature import hermite
 
 # The spread allowed to the first state of a run, in variances of that state.
 _DIFFUSE = 10.0
@@ -73,24 +73,14 @@ class Corrected(NamedTuple):
 
     shift: Float[Array, "nodes dim"]
     variance: Float[Array, "nodes dim"]
+    # The states as the earlier measurements alone predict them, less the states so far.
+    predicted: Float[Array, "nodes dim"]
     # Innovations, and residuals of each measurement against all the others, with unit variance.
     innovations: Float[Array, "nodes dim"]
     residuals: Float[Array, "nodes dim"]
     # For the two measurement levels and the process level: the squared pull on each, seen and
     # expected. Their difference is the slope of the likelihood.
     pulls: Float[Array, "2 3 dim"]
-
-
-def hermite(
-    fraction: Float[Array, "..."] | float,
-    step: Float[Array, "..."],
-    ends: tuple[Float[Array, "..."], Float[Array, "..."]],
-    slopes: tuple[Float[Array, "..."], Float[Array, "..."]],
-) -> Float[Array, "..."]:
-    """The cubic with these values and slopes at the ends of a step, at a fraction of the step."""
-    rest, rise = 1 - fraction, ends[1] - ends[0]
-    bend = rest * (step * slopes[0] - rise) - fraction * (step * slopes[1] - rise)
-    return ends[0] + fraction * (rise + rest * bend)
 
 
 @jax.jit
@@ -107,7 +97,7 @@ def _discretise(
     )
     (f0, f1), (j0, j1), (g0, g1) = (jnp.split(value, 2) for value in ends)
     f, j, g = field.linearise(parameters, hermite(0.5, h, (x0, x1), (f0, f1)), mesh.us[:, 1])
-    defect = x1 - x0 - h / 6 * (f0 + 4 * f + f1)
+    defect = x1 - x0 - h / 6 * (f0 + 4 * f + f1) - mesh.bias
     h, eye, carried = h[..., None], jnp.eye(xs.shape[1], dtype=xs.dtype), ~mesh.fresh[:, None, None]
     early = eye + h / 6 * (j0 + 2 * j) + h**2 / 12 * product(j, j0)
     late = eye - h / 6 * (j1 + 2 * j) + h**2 / 12 * product(j, j1)
@@ -151,17 +141,18 @@ def whiten(
     parameters: Float[Array, " parameters"],
     noise: Float[Array, "3 dim"],
     scale: Float[Array, " dim"],
+    damping: Float[Array, " parameters+1"] | None = None,
     remember: bool = True,
 ) -> Whitened:
-    """Linearise at `xs` and `parameters`. Without `remember`, `correct` cannot follow."""
-    xp, dim, sides, length = (
-        xs.__array_namespace__(),
-        len(scale),
-        len(parameters) + 1,
-        len(pieces[0].ys),
-    )
-    triangle, mean = np.zeros((sides, sides), xs.dtype), np.zeros((dim, sides), xs.dtype)
-    covariance, xs = np.zeros((dim, dim), xs.dtype), xp.concatenate([xs[:1], xs])
+    """Linearise at `xs` and `parameters`. Without `remember`, `correct` cannot follow.
+
+    `damping` is the diagonal of extra rows, which hold each parameter near its present value.
+    """
+    xp: Any = xs.__array_namespace__()
+    dim, sides, length = len(scale), len(parameters) + 1, len(pieces[0].ys)
+    triangle = xp.zeros((sides, sides), xs.dtype) if damping is None else xp.diag(damping)
+    covariance, mean = xp.zeros((dim, dim), xs.dtype), xp.zeros((dim, sides), xs.dtype)
+    xs = xp.concatenate([xs[:1], xs])
     filtered, log_determinants = [], []
     for index, mesh in enumerate(pieces):
         own = xs[index * length : (index + 1) * length + 1]
@@ -197,6 +188,7 @@ def _smooth(later: kalman.Adjoint, mesh: Mesh, piece: Filtered) -> tuple[kalman.
     return earlier, Corrected(
         shift,
         variance,
+        predicted,
         innovations=apply(gains.whitener, measured - predicted),
         residuals=error.mean * jax.lax.rsqrt(jnp.where(spread > 0, spread, 1)),
         pulls=jnp.concatenate([on_noise.sum(1), on_process.sum(1)[:, None]], 1),

@@ -1,0 +1,77 @@
+"""What a model costs: −2 log of its prior probability, with Occam's factor for its parameters.
+
+A coefficient has a Cauchy prior, on the scale at which its term alone would move the state at the
+pace that the data show. So a small term that the data pin down tightly needs strong evidence,
+which keeps chance and round-off out, while a term of ordinary size that nearly repeats others is
+cheap. Nothing here depends on units.
+"""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+from jaxtyping import Float
+
+from ..models.formula import evaluate
+from .record import Record
+from .structure import Structure
+from .terms import Term
+import os
+P=dict(entry=2.0,dim=2.0,const=3.0,tail=1.0,scale=1.0,alpha=0.6)
+P.update(eval(os.environ.get("P","{}")))
+
+# For each constant that is fitted inside a term.
+CONSTANT_PRICE = P["const"]
+_PROBES = 256
+_KNOWN_SCALES: weakref.WeakKeyDictionary[Record, dict[Term, float]] = weakref.WeakKeyDictionary()
+
+
+def entry_price(structure: Structure) -> float:
+    """What any term costs: more where there are more ways to be wrong."""
+    return P["entry"] + P["dim"] * np.log(len(structure.variables))
+
+
+def coefficient_scales(
+    structure: Structure,
+    record: Record,
+    xs: Float[np.ndarray, "nodes dim"],
+    terms: Sequence[Term],
+    constants: Mapping[sympy.Symbol, float],
+) -> Float[np.ndarray, " terms"]:
+    """The natural size of each term's coefficient."""
+    known = _KNOWN_SCALES.setdefault(record, {})
+    new = [term for term in terms if term not in known or not term.symbols.isdisjoint(constants)]
+    if new:
+        nodes = record.at_samples[:: 1 + len(record.at_samples) // _PROBES]
+        points = np.hstack([xs[nodes], record.mesh.us[nodes, 2]]).T
+        values: dict[Any, Any] = dict(zip(structure.variables, points, strict=True)) | {**constants}
+        entries = iter(evaluate((e for term in new for _, e in term.vector), values, np))
+        for term in new:
+            parts = [next(entries) / record.speed[state] for state, _ in term.vector]
+            known[term] = P["scale"] / np.sqrt(sum(part @ part for part in parts) / len(nodes) + 1e-300)
+    return np.array([known[term] for term in terms])
+
+
+def price_of(
+    structure: Structure,
+    rows: int,
+    terms: Sequence[Term],
+    coefficients: Float[np.ndarray, " terms"],
+    scales: Float[np.ndarray, " parameters"],
+    design: Float[np.ndarray, "_ parameters"],
+) -> float:
+    """The price of `terms`, whose whitened columns, then their constants', are `design`."""
+    inside = set().union(*(term.function.free_symbols for term in terms))
+    constants = len(inside.difference(structure.variables))
+    total = sum(term.price for term in terms) + len(terms) * entry_price(structure)
+    total += CONSTANT_PRICE * constants
+    sizes = np.abs(coefficients / scales[: len(terms)])
+    total += P["tail"] * np.log1p(sizes**2).sum()
+    scales = scales * np.append(np.maximum(sizes, sizes ** P["alpha"]), np.ones(len(scales) - len(terms)))
+    if len(scales):
+        posterior = np.linalg.qr(np.vstack([design * scales, np.eye(len(scales))]), mode="r")
+        total += np.log(posterior.diagonal() ** 2).sum()
+    # With few rows to spare, the fitted noise level falls too fast as terms are added.
+    return total * rows / max(rows - len(terms) - constants - len(structure.states), 1e-3)

@@ -1,0 +1,223 @@
+"""The errors-in-variables solver."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import gmres
+from jaxtyping import Array, Bool, Float
+
+from ..data.mesh import Mesh, centre_and_scale, to_mesh
+from ..data.smoothing import smooth
+from ..data.trajectory import Trajectory
+from ..models.base import AbstractModel
+from ..numerics.errors import DataError
+from ..numerics.least_squares import matmul, solve_triangle
+from ..numerics.status import Result
+from ..numerics.variances import least_variance
+from .base import AbstractRegression, AbstractSolver, Model, Regression, Solution
+from .best_subset import BestSubset
+from .iteration import SETTLED, Estimate, Proposal, Sizes, begin, improve, trust_box
+from .quadrature import COHERENCE, step_errors
+from .whitening import AbstractField
+
+# After this many steps the terms and the quadrature's correction stay as they are.
+_SELECTIONS = 20
+
+
+class _ModelField(AbstractField):
+    """Any model, linearised by autodiff. Columns outside `keep` are zero."""
+
+    model: AbstractModel
+    keep: Bool[Array, " parameters"]
+
+    def linearise(self, parameters: Array, xs: Array, us: Array) -> tuple[Array, Array, Array]:
+        model = self.model.with_parameters(parameters)
+
+        def at(x: Array, u: Any) -> tuple[Array, Array, Array]:
+            u = u if u.size else None
+            jacobian, value = jax.jacfwd(lambda x: (model(x, u),) * 2, has_aux=True)(x)
+            return value, jacobian, jnp.where(self.keep, model.columns(x, u), 0)
+
+        return jax.vmap(at)(xs, us)
+
+
+class Denoising(AbstractSolver):
+    """Fit a noisy `Trajectory`, estimating the true states together with the parameters.
+
+    The states obey dx = f dt + σ dW and are measured with Gaussian noise. Each step linearises
+    that model, whitens it with a Kalman filter, lets `inner` choose the terms, smooths the states,
+    and moves both noise levels towards the maximum of the marginal likelihood. No derivative of
+    the data is taken, and times may be uneven.
+
+    `.stats` has the `standard_errors`, `covariance` and `mask` of the parameters, the `states`,
+    each state's `noise` and `process_noise` σ, and the number of `steps`.
+    """
+
+    inner: AbstractRegression = BestSubset()
+    max_steps: int = eqx.field(default=100, static=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.inner, AbstractRegression):
+            raise DataError(
+                "Denoising takes a regression such as BestSubset(), Thresholded(0.1) or "
+                f"LeastSquares(), not {type(self.inner).__name__}"
+            )
+
+    def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
+        if not isinstance(data, Trajectory):
+            raise DataError("Denoising fits a Trajectory(ts, xs); Derivatives need no denoising")
+        mesh = to_mesh(data)
+        frozen, frozen_data, frozen_mesh = _without_gradient((model, data, mesh))
+        sizes = _sizes(frozen_mesh)
+        first = _first_estimate(frozen, frozen_data, frozen_mesh, sizes, mask)
+        estimate, proposal, settled, steps = self._iterate(frozen, frozen_mesh, sizes, first, mask)
+        mesh = mesh._replace(bias=settled.bias, slack=settled.slack)
+        parameters = _differentiable(model, mesh, sizes, estimate, proposal)
+        converged = estimate.unrest < SETTLED + _round_off(estimate, sizes)
+        result = jnp.where(converged, proposal.result, Result.max_steps_reached)
+        usable = jnp.isfinite(estimate.deviance) & (mesh.steps >= 0).all()
+        result = jnp.where(usable, result, Result.nonfinite).astype(jnp.int32)
+        stats = {
+            "mask": proposal.keep,
+            "standard_errors": jnp.sqrt(jnp.diag(proposal.covariance)),
+            "covariance": proposal.covariance,
+            "states": estimate.xs,
+            "noise": jnp.sqrt(estimate.noise[0]),
+            "process_noise": jnp.sqrt(estimate.noise[2]),
+            "steps": steps,
+        }
+        parameters = jnp.where(usable, jnp.where(proposal.keep, parameters, 0), jnp.nan)
+        return Solution(model.with_parameters(parameters), result, stats)
+
+    def _iterate(
+        self, model: AbstractModel, mesh: Mesh, sizes: Sizes, first: Estimate, mask: Array
+    ) -> tuple[Estimate, Proposal, Mesh, Array]:
+        field, prior, rows = _ModelField(model, mask), model.prior(), sizes.counts.sum()
+        dtype = first.xs.dtype
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            estimate, last, mesh, count = carry
+
+            def propose(triangle: Array, parameters: Array) -> Proposal:
+                finite = jnp.isfinite(triangle).all()
+                whole = jnp.where(finite, triangle, 0)
+                whole = whole.at[:, -1].add(matmul(whole[:, :-1], parameters))
+                # Where even the full dictionary misfits, the noise is still underestimated.
+                variance = jnp.maximum(whole[-1, -1] ** 2 / jnp.maximum(rows - mask.sum(), 1), 1)
+                problem = Regression(whole, rows, prior, mask & finite, parameters, variance)
+                keep = lax.cond(
+                    count < _SELECTIONS, lambda: self.inner.select(problem), lambda: last.keep
+                )
+                dropped = jnp.where(keep, 0, parameters)
+                reach = jnp.where(
+                    model.linear | (parameters == 0), jnp.inf, jnp.abs(parameters) * 2
+                )
+                box = trust_box(parameters, prior.lower, prior.upper, reach)
+                triangle = triangle.at[:, -1].add(matmul(triangle[:, :-1], dropped))
+                change, covariance, result = solve_triangle(triangle, keep, *box)
+                return Proposal(change - dropped, covariance, keep, result)
+
+            estimate, proposal, *_ = improve(field, [mesh], sizes, estimate, propose)
+            _, bias, left, _ = step_errors(
+                lambda xs, us: field.linearise(estimate.parameters, xs, us),
+                mesh,
+                estimate.xs,
+                sizes.scale,
+            )
+            adapting = (count < _SELECTIONS) & jnp.isfinite(estimate.deviance)
+            mesh = mesh._replace(
+                bias=jnp.where(adapting, bias, mesh.bias),
+                slack=jnp.where(adapting, (COHERENCE * left) ** 2, mesh.slack),
+            )
+            return estimate, proposal, mesh, count + 1
+
+        def unfinished(carry: tuple[Any, ...]) -> Array:
+            estimate, _, _, count = carry
+            stuck = (count > 0) & ~jnp.isfinite(estimate.deviance) & ~estimate.shift.any()
+            return (
+                (count < self.max_steps) & ~stuck & ~(estimate.unrest < _round_off(estimate, sizes))
+            )
+
+        size = len(first.parameters)
+        nothing = Proposal(first.change, jnp.zeros((size, size), dtype), mask, jnp.int32(0))
+        return lax.while_loop(unfinished, step, (first, nothing, mesh, jnp.array(0)))
+
+
+def _without_gradient(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
+
+
+def _round_off(estimate: Estimate, sizes: Sizes) -> Float[Array, ""]:
+    """A change in the deviance that the precision cannot resolve, at these noise levels."""
+    signal = (sizes.counts * sizes.scale**2 / estimate.noise[0]).sum()
+    return (
+        30 * jnp.finfo(estimate.xs.dtype).eps * (jnp.sqrt(signal) + 30 * sizes.counts.sum()) + 1e-7
+    )
+
+
+def _sizes(mesh: Mesh) -> Sizes:
+    _, scale = centre_and_scale(mesh.ys, mesh.observed)
+    return Sizes(scale, least_variance(scale), scale**2, mesh.observed.sum(0), mesh.steps.sum())
+
+
+def _first_estimate(
+    model: AbstractModel, data: Trajectory, mesh: Mesh, sizes: Sizes, mask: Array
+) -> Estimate:
+    """A spline through the data, and a model's error as large as the noise."""
+    curve, step = smooth(data), sizes.duration / (mesh.steps > 0).sum()
+    noise = jnp.clip(curve.noise**2, sizes.least_noise, sizes.scale**2)
+    process = jnp.maximum(noise / step, 1e-2 * step * (curve.dxs**2).mean(0))
+    parameters = jnp.where(mask & (not model.linear), model.parameters, 0).astype(noise.dtype)
+    return begin(curve.xs, parameters, jnp.stack([noise, 0 * noise, process]).astype(noise.dtype))
+
+
+def _differentiable(
+    model: AbstractModel, mesh: Mesh, sizes: Sizes, estimate: Estimate, last: Proposal
+) -> Float[Array, " parameters"]:
+    """The parameters, differentiable through the fixed point of states, parameters and noise."""
+    errors = jnp.sqrt(jnp.diag(last.covariance))
+    free = errors > 0
+    units = jnp.where(free, errors, 1)
+    # Damping leaves the fixed point where it is, and keeps the QR differentiable.
+    damping = jnp.append(jnp.where(free, 1e-2 / units, 1), 1)
+
+    def propose(triangle: Array, _: Array) -> Proposal:
+        slope = matmul(triangle[:, -1], triangle[:, :-1])
+        return last._replace(change=matmul(last.covariance, slope))
+
+    def unmoved(offsets: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        spread = jnp.sqrt(estimate.noise[0])
+        start = begin(
+            estimate.xs + spread * offsets[0],
+            estimate.parameters + units * offsets[1],
+            estimate.noise * jnp.exp(offsets[2]),
+        )
+        end, *_ = improve(_ModelField(model, free), [mesh], sizes, start, propose, damping)
+        fitted = estimate.noise > 0
+        growth = (end.noise - start.noise) / jnp.where(fitted, estimate.noise, 1)
+        return (
+            end.shift / spread,
+            jnp.where(free, end.change / units, offsets[1]),
+            jnp.where(fitted, growth, offsets[2]),
+        )
+
+    def solve(linear: Callable[[Any], Any], right: Any) -> Any:
+        def iterate(matvec: Callable[[Any], Any], right: Any) -> Any:
+            return gmres(
+                matvec,
+                right,
+                tol=jnp.finfo(units.dtype).eps ** 0.6,
+                restart=30,
+                maxiter=4,
+                solve_method="incremental",
+            )[0]
+
+        return lax.custom_linear_solve(linear, right, iterate, iterate)
+
+    zeros = jax.tree.map(jnp.zeros_like, estimate[:3])
+    offsets = lax.custom_root(unmoved, zeros, lambda _, start: start, solve)
+    return estimate.parameters + units * offsets[1]
