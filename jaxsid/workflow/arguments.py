@@ -15,8 +15,6 @@ from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
 
 MAX_STATES = 200
-# Samples times variables, over all runs.
-MAX_VALUES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,6 @@ def read_arguments(
     records = read_records(
         data, ts, also=[n for n in columns if n not in ("t", reading["time"])], **reading
     )
-    _check_size(records)
     sources = {
         n: None if is_column(n, source, records) else source for n, source in sources.items()
     }
@@ -116,14 +113,6 @@ def _arrange_states(
         names = [*velocities, *velocities.values()]
     keys = as_names([velocities.get(key, key) for key in keys], "equations")
     return tuple(names), velocities, dict(zip(keys, forms.values(), strict=True))
-
-
-def _check_size(records: Records) -> None:
-    if (count := sum(xs.size for xs in records.values)) > MAX_VALUES:
-        raise DataError(
-            f"the data hold {count:,} values, and the limit is {MAX_VALUES:,}; use a part of the "
-            "record, or average neighbouring samples"
-        )
 
 
 def _check_states(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -22,8 +23,6 @@ FIRST_GRID = 1001
 MAX_GRID = 1_000_000
 # Of the interpolation, as a share of the input's range.
 TOLERANCE = 1e-7
-# A jump is placed to within about 2⁻²⁵ of a first step.
-MAX_SPLITS = 25
 # Near the middle but irrational, so that no periodic input hides between the probes.
 PROBE = np.sqrt(2) / 3
 
@@ -110,7 +109,8 @@ def build_drive(system: System, ts: Series, inputs: Any, after: Run | None = Non
             signals.append(joined(grid, values, hold))
 
     def evaluate(at: Series) -> np.ndarray:
-        values = np.array([signal.at(at) for signal in signals]).reshape(len(signals), len(at)).T
+        with jax.enable_x64(True):  # For a function that uses jax.numpy.
+            values = np.array([signal.at(at) for signal in signals]).reshape(-1, len(at)).T
         if (bad := np.argwhere(~np.isfinite(values))).size:
             name = system.model.inputs[bad[0, 1]]
             raise DataError(f"the input {name!r} is not finite at time {at[bad[0, 0]]:.6g}")
@@ -128,13 +128,13 @@ def _resolve(evaluate: Callable[[Series], np.ndarray], ts: Series) -> Drive:
     ]
     grid = np.unique(np.concatenate([*steps, ts[-1:]]))
     values, starts = evaluate(grid), grid[:-1]
-    for _ in range(MAX_SPLITS):
-        if not starts.size:
-            break
+    while starts.size:
         ends = grid[np.searchsorted(grid, starts) + 1]
         probes = starts + PROBE * (ends - starts)
         truth = evaluate(probes)
-        tolerance = TOLERANCE * np.ptp(values, axis=0) + 1e-13 * np.abs(truth)
+        # An error counts for as long as it lasts, so kinks and round-off are not chased for ever.
+        brevity = np.maximum(np.ptp(ts) / FIRST_GRID / (ends - starts), 1)[:, None]
+        tolerance = TOLERANCE * np.ptp(values, axis=0) * brevity + 1e-13 * np.abs(truth)
         wrong = (np.abs(interpolate(grid, values, probes) - truth) > tolerance).any(axis=1)
         wrong &= (starts < probes) & (probes < ends)
         grid, order = np.unique(np.concatenate([grid, probes[wrong]]), return_index=True)

@@ -23,10 +23,10 @@ def name_inputs(inputs: Any) -> dict[str, Any]:
         return dict(
             zip(as_names(inputs.keys(), "inputs"), (inputs[key] for key in inputs), strict=True)
         )
-    listed = [inputs] if isinstance(inputs, str) else inputs
-    if isinstance(listed, list | tuple | set) and all(isinstance(name, str) for name in listed):
-        return dict.fromkeys(as_names(listed, "inputs"))
-    if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.shape[1] > 1:
+    listed = isinstance(inputs, str | list | tuple) or getattr(inputs, "ndim", 0) == 1
+    if listed and all(isinstance(name, str) for name in inputs):
+        return dict.fromkeys(as_names(inputs, "inputs"))
+    if getattr(inputs, "ndim", 0) == 2 and inputs.shape[1] > 1:
         return {f"u{index}": column for index, column in enumerate(inputs.T)}
     return {"u": inputs}
 

@@ -22,6 +22,9 @@ from .arrays import (
 )
 from .table import read_table
 
+# Samples times columns, over all runs.
+MAX_VALUES = 10_000_000
+
 
 @dataclass(frozen=True)
 class Records:
@@ -114,6 +117,7 @@ def _from_tables(
         order = [table.names.index(name) for name in first.names]
         times += [run.ts for run in table.runs]
         values += [run.xs[:, order] for run in table.runs]
+    _check_size(sum(xs.size for xs in values))
     notes = tuple(dict.fromkeys(table.summary for table in tables))
     if len(tables) > 1:
         notes = (
@@ -138,13 +142,17 @@ def _as_frame(source: Any) -> Any:
 
 
 def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, time: str) -> Records:
-    values = []
+    values, count = [], 0
     for index, source in enumerate(sources):
         where = which_run(index, len(sources))
+        # An array that is mapped from a disk must be refused before it is copied.
+        _check_size(count + getattr(source, "size", 0))
         xs = as_numbers(source, f"the data{where}")
         if xs.ndim not in (1, 2) or xs.size == 0:
             raise DataError(f"the data{where} must have shape (samples, states), not {xs.shape}")
         values.append(xs.reshape(len(xs), -1))
+        count += xs.size
+    _check_size(count)
     times = _times(ts, values)
     width = values[0].shape[1]
     names = variable_names(width, None, ())[0] if names is None else names
@@ -162,6 +170,14 @@ def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, tim
             )
         refuse_infinities(xs, names, where)
     return Records(names, tuple(times), tuple(values), time, (_count(names, values),))
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_VALUES:
+        raise DataError(
+            f"the data hold {count:,} values or more, and the limit is {MAX_VALUES:,}; use a part "
+            "of the record, or average neighbouring samples"
+        )
 
 
 def _times(ts: Any, values: list[np.ndarray]) -> list[np.ndarray]:

@@ -2,6 +2,8 @@
 
 import importlib
 import math
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import jax
@@ -236,7 +238,6 @@ def test_a_quantity_may_use_constants_that_are_declared(read, declared):
         (XS[:1], 1, "too few samples"),
         (altered(XS, (slice(None), 1), np.nan), TS, "'y' holds only NaN"),
         (np.ones((3, 500)), 1, "limit is 200"),
-        (np.broadcast_to(1.0, (10_000_001, 1)), 1, "limit is 10,000,000"),
     ],
 )
 def test_bad_data_are_refused_with_the_cause(read, data, ts, message):
@@ -280,3 +281,28 @@ def test_bad_data_are_refused_with_the_cause(read, data, ts, message):
 def test_bad_options_are_refused_with_the_cause(read, options, message):
     with pytest.raises(jaxsid.DataError, match=message):
         read(XS, TS, **options)
+
+
+PAST_THE_LIMITS = """
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+import numpy as np, pytest, jaxsid
+
+with open("huge.json", "wb") as file:
+    file.truncate(2**31)
+xs = np.random.default_rng(0).normal(size=(50, 2))
+for message, call in {
+    "limit is 10,000,000": lambda: jaxsid.identify(np.broadcast_to(1.0, (10**10, 2)), 1),
+    "limit is 200": lambda: jaxsid.identify(np.ones((3, 10**5)), 1),
+    "nested": lambda: jaxsid.identify(xs, 1, invariant="sin(" * 100 + "x" + ")" * 100),
+    "exponent": lambda: jaxsid.identify(xs, 1, terms=["x*9^9^9^9"]),
+    "1 GiB": lambda: jaxsid.load("huge.json"),
+}.items():
+    with pytest.raises(jaxsid.DataError, match=message):
+        call()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+def test_what_is_too_large_is_refused_within_a_gigabyte(tmp_path):
+    subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], cwd=tmp_path, check=True, timeout=120)

@@ -1,5 +1,6 @@
 """Simulations, forecasts, bands and pictures of a report, against closed forms."""
 
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ from matplotlib.contour import ContourSet
 
 import jaxsid
 from jaxsid import Equations
+from jaxsid.workflow.driving import build_drive
+from jaxsid.workflow.fitted import system_of
 
 TS = np.linspace(0, 10, 401)
 
@@ -39,6 +42,13 @@ def test_a_python_function_is_followed_between_the_times_and_across_a_jump(drive
     ts = np.array([0, 7, 20.0])
     xs = driven.simulate({"x_t": 0, "x": 0}, ts, lambda t: 1 if t > np.pi else 0)
     np.testing.assert_allclose(xs[:, 0], (ts > np.pi) * (1 - np.cos(2 * ts)) / 4, atol=1e-7)
+
+
+@pytest.mark.parametrize("function", [jnp.sin, lambda t: np.sin(np.float32(t))])
+def test_round_off_in_a_function_is_not_chased(driven, function):
+    drive = build_drive(system_of(driven), np.array([0, 100.0]), function)
+    assert len(drive.grid) < 20_000
+    np.testing.assert_allclose(drive.values[:, 0], np.sin(drive.grid), atol=1e-5)
 
 
 @pytest.mark.parametrize("first", [5.0, 5.0 - 1e-13, 5.05])
