@@ -35,7 +35,6 @@ class Table:
     """The runs in one table, and one line that says what was read as what."""
 
     names: tuple[str, ...]
-    inputs: tuple[str, ...]
     runs: tuple[Run, ...]
     time: str | None
     # Where the times were dates, the unit in which they are counted.
@@ -49,7 +48,6 @@ def read_table(
     names: Sequence[str] | None = None,
     time: str | None = None,
     run: str | None = None,
-    inputs: Sequence[str] | None = None,
     timed: bool = True,
     columns: Sequence[str] | None = None,
     decimal: str | None = None,
@@ -60,7 +58,7 @@ def read_table(
 ) -> Table:
     """Read delimited or aligned text, an xlsx workbook or a DataFrame.
 
-    `names`, `time`, `run` and `inputs` choose columns. Without `timed`, the times are the rows'
+    `names`, `time` and `run` choose columns. Without `timed`, the times are the rows'
     positions within their run. The other options settle what a file leaves open: `columns` names
     every column in order, `decimal` is "." or ",", `dayfirst` reads 03/04/2020 as the third of
     April, and `unit` is what dates are counted in: days, hours, minutes or seconds.
@@ -69,7 +67,7 @@ def read_table(
         raise DataError(f"decimal must be '.' or ',', not {decimal!r}")
     if unit not in (None, *SECONDS):
         raise DataError(f"unit must be one of {', '.join(SECONDS)}, not {unit!r}")
-    choice = _Choice(names, time, run, tuple(inputs or ()), timed, decimal, dayfirst, unit)
+    choice = _Choice(names, time, run, timed, decimal, dayfirst, unit)
     if not isinstance(source, str | os.PathLike):
         return _Reading(frame_block(source), "", choice).table()
     try:
@@ -84,7 +82,6 @@ class _Choice:
     names: Sequence[str] | None
     time: str | None
     run: str | None
-    inputs: tuple[str, ...]
     timed: bool
     decimal: str | None
     dayfirst: bool | None
@@ -118,8 +115,7 @@ class _Reading:
     def table(self) -> Table:
         """Give every column its part, and gather the runs."""
         choice, columns = self.choice, self.columns
-        labels = (i for i in self.free if self.written[i] not in choice.inputs)
-        run = next((i for i in labels if names_runs(columns[i])), None)
+        run = next((i for i in self.free if names_runs(columns[i])), None)
         run = run if choice.run is None else _find(columns, choice.run)
         groups = [np.arange(self.size)] if run is None else group_rows(columns[run])
         time = None if choice.time is None else _find(columns, choice.time)
@@ -127,13 +123,12 @@ class _Reading:
             time = self._time_column(run, np.concatenate(groups))
         if not self.headed:
             self._name_columns(time, run)
-        inputs = [_find(columns, name) for name in choice.inputs]
         states = [_find(columns, name) for name in choice.names or ()] or [
-            i for i in self.numbers if i not in (time, run, *inputs) and self._is_state(i, time)
+            i for i in self.numbers if i not in (time, run) and self._is_state(i, time)
         ]
-        _check_roles(columns, states, [i for i in (time, run) if i is not None], inputs)
+        _check_roles(columns, states, [i for i in (time, run) if i is not None])
         clock, unit, parts = None, None, []
-        used = {time, run, *states, *inputs}
+        used = {time, run, *states}
         if time is not None and choice.timed:
             ts, unit, sources = self._times(time)
             clock, used = (columns[time], ts), used | set(sources)
@@ -143,10 +138,8 @@ class _Reading:
             groups,
             clock,
             [(columns[i], self._values(i)) for i in states],
-            [(columns[i], self._values(i)) for i in inputs],
             [column for i, column in enumerate(columns) if i not in (time, run)],
         )
-        parts += [f"inputs {self._listed(inputs)}"] * bool(inputs)
         if run is not None:
             parts.append(f"{len(runs)} run{'s' * (len(runs) > 1)} by {columns[run].name}")
         parts += ["decimal comma"] * (self.marks == ",") + notes + self.notes
@@ -156,7 +149,6 @@ class _Reading:
         head = f"Read {sum(len(one.ts) for one in runs):,} samples of {self._listed(states)}"
         return Table(
             names=tuple(columns[i].name for i in states),
-            inputs=tuple(columns[i].name for i in inputs),
             runs=runs,
             time=None if time is None else columns[time].name,
             unit=unit,
@@ -192,7 +184,7 @@ class _Reading:
         if len(names) == len(others) and set(titles.values()).isdisjoint(names):
             titles |= dict(zip(others, names, strict=True))
         for i, column in enumerate(self.columns):
-            if column.name not in (*names, *self.choice.inputs):
+            if column.name not in names:
                 self.columns[i] = replace(column, name=titles.get(i, column.name))
 
     def _is_state(self, i: int, time: int | None) -> bool:
@@ -232,18 +224,15 @@ def _find(columns: list[Column], name: str) -> int:
     return matches[0]
 
 
-def _check_roles(
-    columns: list[Column], states: list[int], labels: list[int], inputs: list[int]
-) -> None:
+def _check_roles(columns: list[Column], states: list[int], labels: list[int]) -> None:
     if not states:
         raise DataError(f"no column of measurements was found among {[c.name for c in columns]}")
-    for chosen in (states + labels, states + inputs):
-        titles = [columns[i].name for i in chosen]
-        if twice := next((title for title in titles if titles.count(title) > 1), None):
-            raise DataError(
-                f"the name {twice!r} stands for two things; give each column one role and a name "
-                "of its own, if need be with columns= (--columns)"
-            )
+    titles = [columns[i].name for i in states + labels]
+    if twice := next((title for title in titles if titles.count(title) > 1), None):
+        raise DataError(
+            f"the name {twice!r} stands for two things; give each column one role and a name of "
+            "its own, if need be with columns= (--columns)"
+        )
 
 
 def _in_units(seconds: Values, unit: str | None) -> tuple[Values, str]:

@@ -13,12 +13,10 @@ Series = tuple[Column, Values]
 def gather_runs(
     groups: list[Rows],
     time: Series | None,
-    states: list[Series],
-    inputs: list[Series],
+    series: list[Series],
     others: list[Column],
 ) -> tuple[tuple[Run, ...], list[str]]:
     """A run for each group of rows, and notes on what was done. `others` may label runs."""
-    series = states + inputs
     for column, values in series + ([time] if time else []):
         if np.isinf(values).any():
             raise DataError(
@@ -39,15 +37,7 @@ def gather_runs(
             ts, block = _merge(ordered, time, table, [column for column, _ in series], others)
             if ts.size < ordered.size:
                 notes["rows that share a time merged"] = True
-        xs, us = block[:, : len(states)], block[:, len(states) :]
-        for (column, _), values in zip(inputs, us.T, strict=True):
-            gaps = np.isnan(values)
-            if gaps.all():
-                raise DataError(f"{column.place(rows[0])}: this run has no value of the input")
-            if gaps.any():
-                values[gaps] = np.interp(ts[gaps], ts[~gaps], values[~gaps])
-                notes[f"gaps in {column.name} filled linearly"] = True
-        runs.append(Run(ts, xs, us))
+        runs.append(Run(ts, block, block[:, :0]))
     if missing := sum(int(np.isnan(run.xs).sum()) for run in runs):
         notes[f"{missing:,} missing value{'s' * (missing > 1)}"] = True
     return tuple(runs), [note for note, holds in notes.items() if holds]

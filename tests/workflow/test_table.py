@@ -141,19 +141,16 @@ def test_a_date_and_a_time_of_day_add_up(read):
     np.testing.assert_array_equal(table.runs[0].ts, [0, 1, 2.5])
 
 
-def test_runs_inputs_and_gaps(read):
+def test_interleaved_runs_with_gaps(read):
     text = "t,dish,x,u\n0,a,1,0\n0,b,5,1\n1,a,,\n1,b,6,1\n4,a,3,8\n"
     with pytest.raises(DataError, match=r"repeated at line 3.*'dish'.*run="):
         read(text)
-    table = read(text, run="dish", inputs=["u"])
+    table = read(text, run="dish")
     first, second = table.runs
     np.testing.assert_array_equal(first.xs[:, 0], [1, np.nan, 3])
-    np.testing.assert_array_equal(first.us[:, 0], [0, 2, 8])
+    np.testing.assert_array_equal(first.ts, [0, 1, 4])
     np.testing.assert_array_equal(second.xs[:, 0], [5, 6])
-    assert table.summary == (
-        "Read 5 samples of x; time from t; inputs u; 2 runs by dish; gaps in u filled linearly; "
-        "1 missing value."
-    )
+    assert table.summary == "Read 5 samples of x, u; time from t; 2 runs by dish; 2 missing values."
     assert len(read(text.replace("dish", "Trial")).runs) == 2
 
 
