@@ -1,5 +1,7 @@
 """Exact distances to the k-th neighbour among ranks, in memory linear in the samples."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,14 +9,12 @@ from jaxtyping import Array, Int
 
 from .ranks import take
 from .strips import CORE, strip_radii
-from .sweep import sweep, window
+from .sweep import insert, sweep, window
 
 # The sweep's code grows as k², so above this every point is searched on its own.
 LARGEST_SWEPT_K = 10
 # From here on, sorting each strip costs less than it saves.
 STRIPS_FROM = 30_000
-# The points that are searched together, and the offsets that they cover in a step.
-GROUP, STRIDE = 16, 64
 
 
 def neighbour_radii(others: list[Int[Array, " samples"]], k: int) -> Int[Array, " samples"]:
@@ -26,16 +26,16 @@ def neighbour_radii(others: list[Int[Array, " samples"]], k: int) -> Int[Array, 
     samples = others[0].size
     # A radius of 0 is yet to be found.
     radii = jnp.zeros(samples, jnp.int32)
-    # About 1.6 times the typical radius of independent columns, which is the largest.
-    halo = int(0.8 * samples * (k / samples) ** (1 / (len(others) + 1))) + 1
+    # About twice the typical radius of independent columns, which is the largest.
+    halo = int(1.1 * samples * (k / samples) ** (1 / (len(others) + 1))) + 1
     if k > LARGEST_SWEPT_K:
         return _search_singly(others, radii, k)
-    if samples >= STRIPS_FROM and 3 * CORE * halo < samples:
+    if samples >= STRIPS_FROM and 2 * CORE * halo < samples:
         radii = strip_radii(others, radii, k, halo)
         # Where a sparse cloud surrounds a dense ridge, the cloud's radii outgrow the halo.
         radii = lax.cond(
-            (radii == 0).mean() > 10 / halo,
-            lambda: strip_radii(others, radii, k, 5 * halo),
+            (radii == 0).mean() > 60 / halo,
+            lambda: strip_radii(others, radii, k, 4 * halo),
             lambda: radii,
         )
     else:
@@ -54,38 +54,48 @@ def _search_singly(
 ) -> Int[Array, " samples"]:
     """Fill in the radii that are 0, searching outwards from each of those points."""
     samples = radii.size
-    padded = [jnp.pad(column, STRIDE, constant_values=-samples) for column in others]
-    steps = jnp.arange(STRIDE, dtype=jnp.int32)
+    long = samples >= STRIPS_FROM and k <= LARGEST_SWEPT_K
+    # The points that are searched together, and the offsets that they cover in a step.
+    group, stride = (4, 512) if long else (16, 64)
+    padded = [jnp.pad(column, stride, constant_values=-samples) for column in others]
+    steps = jnp.arange(stride, dtype=jnp.int32)
     windows = jax.vmap(window, (None, 0, None))
     missing_so_far = jnp.cumsum(radii == 0, dtype=jnp.int32)
     missing = missing_so_far[-1]
 
     def settle_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
         done, radii = state
-        numbers = jnp.minimum(done + 1 + jnp.arange(GROUP, dtype=jnp.int32), missing)
+        numbers = jnp.minimum(done + 1 + jnp.arange(group, dtype=jnp.int32), missing)
         points = jnp.searchsorted(missing_so_far, numbers).astype(jnp.int32)
 
         def distances(start: Array, distance: Array) -> Array:
-            start = jnp.clip(start + STRIDE, 0, samples + STRIDE)
+            start = jnp.clip(start + stride, 0, samples + stride)
             for column, wide in zip(others, padded, strict=True):
-                apart = windows(wide, start, STRIDE) - take(column, points)[:, None]
+                apart = windows(wide, start, stride) - take(column, points)[:, None]
                 distance = jnp.maximum(distance, jnp.abs(apart))
             return distance
 
         def widen(search: tuple[Array, Array]) -> tuple[Array, Array]:
             offset, nearest = search
             after = distances(points + offset, offset + steps)
-            before = distances(points - offset - STRIDE + 1, offset + steps[::-1])
-            return offset + STRIDE, _smallest(jnp.concatenate([nearest, after, before], 1), k)
+            before = distances(points - offset - stride + 1, offset + steps[::-1])
+            fresh = _thin([after, before], k) if long else [after, before]
+            return offset + stride, _smallest(jnp.hstack([nearest, *fresh]), k)
 
         _, nearest = lax.while_loop(
             lambda search: search[1][:, -1].max() > search[0],
             widen,
-            (jnp.int32(1), jnp.full((GROUP, k), samples, jnp.int32)),
+            (jnp.int32(1), jnp.full((group, k), samples, jnp.int32)),
         )
-        return done + GROUP, radii.at[points].set(nearest[:, -1])
+        return done + group, radii.at[points].set(nearest[:, -1])
 
     return lax.while_loop(lambda state: state[0] < missing, settle_group, (jnp.int32(0), radii))[1]
+
+
+def _thin(blocks: list[Int[Array, "points stride"]], k: int) -> list[Int[Array, "points lanes"]]:
+    """Fewer candidates that still hold the k smallest: those of each lane, found by insertion."""
+    pieces = [piece for block in blocks for piece in jnp.split(block, 16, axis=1)]
+    return functools.reduce(insert, pieces, [jnp.full_like(pieces[0], 2**29)] * k)
 
 
 def _smallest(values: Int[Array, "points candidates"], k: int) -> Int[Array, "points k"]:

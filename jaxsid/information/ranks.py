@@ -1,5 +1,6 @@
 """Ranks of columns, with ties broken at random but repeatably."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -51,7 +52,9 @@ def as_columns(*blocks: ArrayLike | None) -> list[Shaped[Array, "samples _"]]:
         if any(jnp.iscomplexobj(array) for array in arrays if array is not None):
             raise DataError("complex numbers have no ranks; pass their two parts as columns")
         return [
-            jnp.zeros((shapes[0][0], 0), jnp.float32) if array is None else jnp.c_[array]
+            jnp.zeros((shapes[0][0], 0), jnp.float32)
+            if array is None
+            else array.reshape(len(array), math.prod(array.shape[1:]))
             for array in arrays
         ]
 

@@ -42,7 +42,7 @@ def strip_radii(
             k,
             far=filler + 1,
             limit=jnp.where(wanted, jnp.minimum(left, right), -1),
-            stragglers=8,
+            stragglers=halo // 64,
         )
         return jnp.where(certain, position, samples), found
 

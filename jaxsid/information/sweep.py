@@ -53,7 +53,7 @@ def sweep(
                 distance = (first + step).astype(dtype)
                 for column in range(len(columns)):
                     distance = jnp.maximum(distance, apart(column, offset))
-                nearest = _insert(nearest, distance)
+                nearest = insert(nearest, distance)
         return first + unroll, nearest
 
     # A list, since one stacked array would keep XLA from vectorising the insertion.
@@ -63,7 +63,7 @@ def sweep(
     return radius.astype(jnp.int32), radius <= jnp.minimum(nearest_unseen(offset), limit)
 
 
-def _insert(nearest: list[Array], distance: Array) -> list[Array]:
+def insert(nearest: list[Array], distance: Array) -> list[Array]:
     """Merge `distance` into each point's rising list, and drop the largest."""
     merged = []
     for kept in nearest:

@@ -37,6 +37,10 @@ class Increments(NamedTuple):
 def to_increments(dictionary: AbstractDictionary, trajectory: Trajectory) -> Increments:
     """Integrate each term along the smoothed curve, by the Hermite-Simpson rule."""
     mesh, curve = to_mesh(trajectory), smooth(trajectory)
+    values = jnp.where(mesh.observed, mesh.ys, curve.xs)
+    # A spline that removes far less than its noise level has met data cleaner than it can resolve.
+    clean = ((values - curve.xs) ** 2).sum(0) < mesh.observed.sum(0) * curve.noise**2 / 4
+    curve = curve._replace(xs=jnp.where(clean, values, curve.xs))
     terms, inputs = jax.vmap(dictionary), mesh.us[:, -1]
     at_samples = terms(curve.xs, inputs)
 
@@ -54,7 +58,6 @@ def to_increments(dictionary: AbstractDictionary, trajectory: Trajectory) -> Inc
     stretch = jnp.nan_to_num(gaps / jnp.nanmedian(gaps, 0), nan=_LONGEST_GAP).max(1)
     usable = stretch < _LONGEST_GAP
     typical = jnp.where(usable, mesh.steps, 0).sum() / usable.sum()
-    values = jnp.where(mesh.observed, mesh.ys, curve.xs)
     slopes = jax.vmap(jax.jacfwd(dictionary))(curve.xs, inputs).mT * curve.noise[:, None]
     return Increments(
         changes=jnp.where(usable[:, None], values - jnp.roll(values, 1, 0), 0),

@@ -84,7 +84,7 @@ class DependenceReport:
         return ["\n".join(line.rstrip() for line in block) for block in blocks]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for JSON. Each table is {state: {term: value}}, for the state's derivative."""
+        """Plain values for JSON. Each table is {state: {term: value}}."""
 
         def table(rows: Any) -> dict[str, dict[str, Any]]:
             return {
