@@ -90,7 +90,7 @@ def eta(x):
 def rows(model, solver, records, peers):
     """One line for each of {name: (the peer's fit of one record, how many records to time)}."""
     xs, dxs = records
-    data = Derivatives(xs, dxs)
+    data = jax.block_until_ready(Derivatives(xs, dxs))
 
     def loop(peer, count):
         return lambda: np.array([peer(xs[i], dxs[i]) for i in range(count)])
@@ -130,7 +130,7 @@ def single_fits():
         *((free, jaxsid.Thresholded(THRESHOLD), lorenz_records(1, 10**n)) for n in (4, 5, 6)),
     ]
     for model, solver, (xs, dxs) in cases:
-        data = Derivatives(xs[0], dxs[0])
+        data = jax.block_until_ready(Derivatives(xs[0], dxs[0]))
         name = f"`{type(solver).__name__}`, {xs.shape[1]:,} samples"
         ours = compare({name: lambda m=model, d=data, s=solver: jaxsid.fit(m, d, s)})[name]
         assert ours.value.ok

@@ -15,7 +15,7 @@ from ..data.arrays import as_floats
 from ..numerics.errors import DataError
 from .equations import as_formula
 from .formula import evaluate
-from .tracing import to_expressions
+from .tracing import call, to_expressions
 
 # In units of chi-squared. Solvers add the part that grows with the number of samples.
 PRICE_PER_DEGREE = 1.5
@@ -192,7 +192,7 @@ def as_function(given: Any, names: Sequence[str]) -> Any:
 
 def scalar(function: Any, x: Array) -> Float[Array, ""]:
     """`function(x)`, which must be one number."""
-    value = jnp.asarray(function(x))
+    value = call(function, x)
     if value.size != 1:
         raise DataError(f"each function must return one number, and one has shape {value.shape}")
     return value.reshape(()).astype(jnp.result_type(value, x))

@@ -71,6 +71,19 @@ _MOVES = {
 }
 
 
+def call(function: Callable[..., Any], *vectors: Any) -> jax.Array:
+    """A user's function at a state, with a plain message if JAX cannot trace it."""
+    try:
+        return jax.numpy.asarray(function(*vectors))
+    except DataError:
+        raise
+    except (TypeError, ValueError, IndexError) as error:
+        raise DataError(
+            f"a function must be written with jax.numpy, and take one vector of {vectors[0].size} "
+            f"values; calling it gave: {error}".splitlines()[0]
+        ) from error
+
+
 def to_expression(function: Callable[..., Any], names: Sequence[str]) -> sympy.Expr:
     """The formula of a scalar function of the state, whose entries are called `names`."""
     formulas = to_expressions(function, names)
@@ -83,15 +96,9 @@ def to_expressions(function: Callable[..., Any], *names: Sequence[str]) -> np.nd
     """The object array of formulas for a function of one vector for each group of `names`."""
     symbols = [np.array([sympy.Symbol(name) for name in group], object) for group in names]
     with jax.enable_x64(True):
-        try:
-            traced = jax.make_jaxpr(lambda *vectors: jax.numpy.asarray(function(*vectors)))(
-                *(np.ones(len(group)) for group in names)
-            )
-        except (TypeError, ValueError, IndexError) as error:
-            raise DataError(
-                "the function must be written with jax.numpy, and take a vector of "
-                f"{', '.join(names[0])}; calling it gave: {str(error).splitlines()[0]}"
-            ) from error
+        traced = jax.make_jaxpr(functools.partial(call, function))(
+            *(np.ones(len(group)) for group in names)
+        )
         (result,) = _Interpreter().run(traced, symbols)
     real = np.frompyfunc(lambda x: x.replace(sympy.re, lambda part: part), 1, 1)
     return np.asarray(real(_formulas(result)), object)
@@ -171,8 +178,13 @@ def _move(equation: Any, arguments: list[np.ndarray]) -> list[np.ndarray]:
     if any(map(_is_formula, arguments)):
         raise DataError("the function indexes by the value of the state, which has no formula")
     places = [np.asarray(result) for result in _bind(equation, arguments)]
-    if any(np.isnan(place).any() for place in places):
-        raise DataError("the function indexes past the end of an array")
+    outside = any(np.isnan(place).any() for place in places)
+    if equation.primitive.name == "dynamic_slice":
+        # JAX would quietly read the nearest element.
+        room = np.subtract(arguments[0].shape, equation.params["slice_sizes"])
+        outside = np.any(np.clip(arguments[1:], 0, room) != arguments[1:])
+    if outside:
+        raise DataError("the function indexes past the end of an array; the first state is x[0]")
     return [np.array(elements, object)[place.astype(int)] for place in places]
 
 

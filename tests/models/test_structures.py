@@ -139,6 +139,7 @@ def test_a_traced_formula_has_the_values_of_its_function(function):
         (lambda s: jax.scipy.special.erf(s[0]), "'erf', which has no formula"),
         (lambda s: np.log(s[0]), "jax.numpy"),
         (lambda s: s, "one number"),
+        (lambda s: s[1] + s[2], "past the end"),
     ],
 )
 def test_a_function_without_a_formula_is_named(function, message):
@@ -182,6 +183,7 @@ def test_equations_stay_in_float64_outside_a_64_bit_context():
         (lambda: Polynomial(50, 9), "more than"),
         (lambda: Dictionary(["x"]), "number of states"),
         (lambda: Dictionary("x", 1), "as a list"),
+        (lambda: Dictionary([lambda x, y: x * y], 2)([1, 2]), "one vector of 2 values"),
         (lambda: Conservative("x + w", Polynomial(2, 1)), "'w' is unknown"),
         (lambda: Conservative(["x", "y"], Polynomial(2, 1)), "no way to move"),
         (lambda: Conservative(Polynomial(2, 1), energy), "expected a dictionary"),

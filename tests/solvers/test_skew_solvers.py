@@ -127,7 +127,6 @@ def test_a_table_of_terms_keeps_the_columns_that_cancel():
     solution = fit(model, three_species(), jaxsid.LeastSquares(), terms=table)
     # y' has no term in y, although two of the three true columns do.
     kept = solution.stats["mask"].reshape(10, 3)
-    assert kept[three_terms() != 0].all() and kept.sum() < 30
+    np.testing.assert_array_equal(kept, three_terms() != 0)
     data = three_species()
     np.testing.assert_allclose(jax.vmap(solution.model)(data.xs), data.dxs, atol=1e-10)
-    print(kept.astype(int))
