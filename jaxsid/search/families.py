@@ -15,6 +15,8 @@ from sympy import Abs, cos, exp, log, sign, sin, sqrt, tanh
 from .terms import Constant
 
 DEGREE_PRICE = 1.5
+# For a term that the user suggested.
+REQUESTED_PRICE = 1.5
 from .pricing import P
 X=P.get('x',2.0);W=P.get('w',2.0)
 
@@ -33,9 +35,9 @@ def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced,
     )
 
 
-def times(left: Sequence[Priced], right: Sequence[Priced]) -> list[Priced]:
+def times(left: Sequence[Priced], right: Sequence[Priced], rebate: float = 0) -> list[Priced]:
     """Every product of a function from each side, at the sum of their prices."""
-    return [(_product(f, g), p + q) for (f, p), (g, q) in itertools.product(left, right)]
+    return [(_product(f, g), p + q - rebate) for (f, p), (g, q) in itertools.product(left, right)]
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -58,7 +60,7 @@ def waves(values: Values) -> list[Priced]:
 
 def plain_functions(values: Values) -> list[Priced]:
     """Functions with no constant inside, where they are defined on the data."""
-    found = waves(values)
+    found = []
     for (y, first), (z, second) in itertools.combinations(values.items(), 2):
         if _is_angle(first - second):
             found += [(sin(y - z), 5.0), (cos(y - z), 6.0)]
@@ -74,8 +76,7 @@ def plain_functions(values: Values) -> list[Priced]:
             found += [(Abs(z), 6.0), (sign(z), 6.0)]
         if _is_angle(data):
             found += [(f, 8.0) for f, pole in [(sin(z) / cos(z), np.cos), (cos(z) / sin(z), np.sin)] if np.ptp(np.sign(pole(data))) == 0]
-    n=len(waves(values))
-    return found[:n]+[(f,p+X) for f,p in found[n:]]
+    return [(f,p+X) for f,p in found]
 
 
 class Shape(NamedTuple):
@@ -84,6 +85,7 @@ class Shape(NamedTuple):
     family: str
     functions: tuple[Priced, ...]
     constants: dict[sympy.Symbol, Constant]
+    requested: bool = False
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -105,7 +107,6 @@ _FORMS = {
     "exponential": lambda z, a: [(exp(a * z), 5.0)],
     "power": lambda z, p: [(z**p, 6.0)],
     "wave": lambda z, a: [(sin(a * z), 6.0), (cos(a * z), 6.0)],
-    "phase": lambda z, a, b: [(sin(a * z + b), 6.0)],
     "competition": lambda y, z, a, b: [(1 / (1 + a * y + b * z), 4.0)],
     "binding": lambda y, z, k: [(1 / (k + y * z), 6.0)],
 }
@@ -142,10 +143,11 @@ def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
         yield "wave", positive(turn / span)
 
 
-def shapes(values: Values) -> list[Shape]:
+def shapes(values: Values, periods: Mapping[Any, list[float]]) -> list[Shape]:
     """Members of the families with a constant inside, where they are defined on the data."""
     varying = {z: data for z, data in values.items() if np.ptp(data) > 1e-6 * np.abs(data).max()}
     members = [((z,), guess) for z, data in varying.items() for guess in _guesses(data)]
+    members += [((z,), ("wave", Constant(2 * np.pi / each, 0))) for z in periods for each in periods[z]]
     positive = {z: data for z, data in varying.items() if data.min() >= 0}
     for (y, first), (z, second) in itertools.combinations(positive.items(), 2):
         for share in (0.1, 1):

@@ -42,6 +42,7 @@ def first_guess(
         slack=np.zeros_like(xs),
         scale=scale,
         least_noise=least,
+        rate=float(np.exp(np.log(rates[seen]).mean())),
         speed=rates * np.hypot(xs.mean(0), scale),
     )
     step = np.median(samples.steps[samples.steps > 0])

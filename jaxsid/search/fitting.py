@@ -1,6 +1,7 @@
 """One choice of terms, fitted until it settles, and the comparison of two such fits."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 import sympy
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..numerics.least_squares import solve_triangle
-from ..solvers.iteration import Estimate, Proposal, begin, improve
+from ..solvers.iteration import SETTLED, Estimate, Proposal, begin, improve, trust_box
 from ..solvers.whitening import Corrected
 from .pricing import coefficient_scales, price_of
 from .record import Record
@@ -19,8 +20,8 @@ from .structure import Structure
 from .terms import ProgramField, Term, assemble
 
 _ITERATIONS = 40
-# A change in the deviance that no decision hangs on.
-_SETTLED = 0.2
+# The spread of the prior that anchors each step of a constant, in units of its size.
+_LOOSEST = 10.0
 
 _solve = jax.jit(solve_triangle)
 
@@ -56,6 +57,37 @@ class Fit:
     def xs(self) -> Float[np.ndarray, "nodes dim"]:
         """The estimated states, without padding."""
         return np.asarray(self.estimate.xs[: len(self.record)])
+
+    @functools.cached_property
+    def visited(self) -> dict[sympy.Symbol, np.ndarray]:
+        """The values that each variable takes."""
+        columns = np.hstack([self.xs, self.record.mesh.us[:, 2]]).T
+        return dict(zip(self.structure.variables, np.ascontiguousarray(columns), strict=True))
+
+    @property
+    def everywhere(self) -> dict[Any, Any]:
+        """`visited` and the constants: all that a formula of this fit can need."""
+        return self.visited | {symbol: self.values[symbol] for symbol in self.constants}
+
+    @functools.cached_property
+    def loose_states(self) -> set[int]:
+        """States whose process noise does the work of two parameters or more."""
+        freedom = self.estimate.noise[2] * self.corrected.pulls[1, 2]
+        return set(np.flatnonzero(freedom > 2).tolist())
+
+    def periods(self, values: Mapping[Any, np.ndarray]) -> dict[Any, list[float]]:
+        """For each variable that only rises, such as time, the periods that the defects show."""
+        found, record = {}, self.record
+        for symbol, data in values.items():
+            if self.loose_states and (np.diff(data)[~record.mesh.fresh[1:]] > 0).all():
+                order, grid = np.argsort(data), np.linspace(data.min(), data.max(), len(data))
+                found[symbol] = []
+                for series in (self.xs / record.scale, np.asarray(self.corrected.innovations)):
+                    even = np.array([np.interp(grid, data[order], column[order]) for column in series.T])
+                    power = (np.abs(np.fft.rfft(even - even.mean(1, keepdims=True), 8 * len(grid))) ** 2).sum(0)
+                    peaks = np.flatnonzero((power[1:-1] > power[2:]) & (power[1:-1] > power[:-2])) + 1
+                    found[symbol] += list(8 * np.ptp(data) / peaks[np.argsort(-power[peaks])[:3]])
+        return found
 
     @property
     def deviance(self) -> float:
@@ -116,7 +148,6 @@ def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Sym
 def settle(
     structure: Structure,
     record: Record,
-    terms: Sequence[Term],
     values: Mapping[Any, float],
     xs: Float[np.ndarray, "nodes dim"],
     noise: Float[np.ndarray, "3 dim"],
@@ -124,7 +155,8 @@ def settle(
     iterations: int = _ITERATIONS,
     hopeless: float = np.inf,
 ) -> Fit:
-    """Iterate from `values`, `xs` and `noise`. Give up on a deviance that stays above `hopeless`."""
+    """Fit the terms among the keys of `values`. Give up on a deviance that stays above `hopeless`."""
+    terms = tuple(key for key in values if isinstance(key, Term))
     constants = constants_of(structure, terms)
     field = assemble(structure.states, structure.inputs, structure.offset, terms, constants)
     known = [structure.constants[symbol] for symbol in constants]
@@ -137,33 +169,29 @@ def settle(
     upper = padded([np.inf] * len(terms), [constant.upper for constant in known])
     reach = padded([np.inf] * len(terms), [constant.reach for constant in known])
     parameters = padded(
-        [values.get(term, 0.0) for term in terms],
+        [values[term] for term in terms],
         [values.get(symbol, c.guess) for symbol, c in zip(constants, known, strict=True)],
     )
-    keep: Bool[np.ndarray, " width"] = np.arange(width) < len(terms) + len(known)
+    keep = np.arange(width) < len(terms) + len(known)
 
     def propose(triangle: Any, parameters: Any) -> Proposal:
-        # A constant may halve or double in one step, since the field is not linear in it.
-        down = np.maximum(reach, np.maximum(parameters / 2, -parameters))
-        up = np.maximum(reach, np.maximum(parameters, -parameters / 2))
-        box = np.maximum(lower - parameters, -down), np.minimum(upper - parameters, up)
-        change, covariance, _ = _solve(triangle, keep, *box)
-        return Proposal(change, covariance, keep, _)  # type: ignore[arg-type]
+        # Constants that the data cannot separate would otherwise run off together.
+        anchors = np.where(keep, 1 / (_LOOSEST * (np.abs(parameters) + reach) + 1e-300), 0)
+        anchored = np.vstack([triangle, np.eye(width, width + 1) * anchors[:, None]])
+        change, covariance, result = _solve(anchored, keep, *trust_box(parameters, lower, upper, reach))
+        return Proposal(change, covariance, keep, result)  # type: ignore[arg-type]
 
     on_device = jax.device_put(field)
     estimate: Any = begin(record.pad(xs), np.clip(parameters, lower, upper), noise)  # type: ignore[arg-type]
-    for count in range(1, iterations + 1):
-        estimate, proposal, whitened, corrected = improve(
-            on_device, record.pieces, record.sizes, estimate, propose
-        )
-        STAT[0]+=1;STAT[1]+=len(record.pieces)
+    for count in itertools.count(1):
+        estimate, proposal, whitened, corrected = improve(on_device, record.pieces, record.sizes, estimate, propose)
+        STAT[0]+=1
         stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
-        if stuck or estimate.unrest < _SETTLED:
-            break
-        if count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest:
+        lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
+        if stuck or lost or estimate.unrest < SETTLED or count >= iterations:
             break
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
-    fit = Fit(structure, record, tuple(terms), constants, field, estimate, proposal.covariance, whitened.triangle, corrected, end)
+    fit = Fit(structure, record, terms, constants, field, estimate, np.asarray(proposal.covariance), np.asarray(whitened.triangle), corrected, end)
     if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.redundancy:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
     return fit
 
@@ -175,7 +203,8 @@ def show(fit):
     return " | ".join(" ".join(f"{v[t]:+.3g}*{t.function.xreplace(num)}" for t in fit.terms if t.direction==d) for d in fit.structure.directions)+str({s:n for s,n in num.items() if ' ' not in s.name} or '')
 
 
-def refit(fit: Fit, terms: Sequence[Term], values: Mapping[Any, float], **options: Any) -> Fit:
-    """Other terms on the same record, starting from the states and noise levels of `fit`."""
-    noise = np.asarray(fit.estimate.noise)
-    return settle(fit.structure, fit.record, terms, {**fit.values, **values}, fit.xs, noise, **options)
+def refit(fit: Fit, coefficients: Mapping[Term, float], noise: np.ndarray | None = None, **options: Any) -> Fit:
+    """Other terms on the same record, starting from the states and constants of `fit`."""
+    values = {**coefficients, **{symbol: fit.values[symbol] for symbol in fit.constants}}
+    noise = np.asarray(fit.estimate.noise) if noise is None else noise
+    return settle(fit.structure, fit.record, values, fit.xs, noise, **options)

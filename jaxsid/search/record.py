@@ -79,6 +79,8 @@ class Record:
     least_noise: Float[np.ndarray, " dim"]
     # How fast each state would move if it changed by its own size in its characteristic time.
     speed: Float[np.ndarray, " dim"]
+    # The typical angular frequency of the measured states.
+    rate: float
 
     @functools.cached_property
     def at_samples(self) -> Int[np.ndarray, " samples"]:
@@ -134,7 +136,13 @@ class Record:
         magnitude = np.where(magnitude > 0, magnitude, self.scale**2)
         return Sizes(self.scale, self.least_noise, magnitude, counts, self.mesh.steps.sum())  # type: ignore[arg-type]
 
-    @property
+    @functools.cached_property
+    def varying(self) -> Bool[np.ndarray, " dim"]:
+        """The states that were measured at more than one value."""
+        ys = self.samples.ys
+        return np.where(self.used, ys, -np.inf).max(0) > np.where(self.used, ys, np.inf).min(0)
+
+    @functools.cached_property
     def rows(self) -> int:
         """The number of measurements."""
         return int(self.sizes.counts.sum())

@@ -1,5 +1,6 @@
 """What a fitted model says about its record: where steps are too long, and how to weight."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -7,15 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..solvers.quadrature import hermite
+from ..solvers.quadrature import COHERENCE, hermite, step_errors
 from .fitting import Fit, settle
 from .record import PIECE, Record
 from .terms import ProgramField
 
 # The quadrature's error over one step may be this share of the noise.
 _TOLERANCE = 3e-3
-# What remains of it enters as process noise, magnified because it adds up from step to step.
-_COHERENCE = 30.0
 # A measurement this many standard deviations from all the others is an outlier.
 _OUTLIER = 5.0
 
@@ -25,35 +24,13 @@ def _slopes(field: ProgramField, parameters: Array, xs: Array, us: Array) -> tup
     return field.linearise(parameters, xs, us)[:2]
 
 
-def slopes(fit: Fit, xs: np.ndarray, us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def linearised(fit: Fit, xs: np.ndarray, us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fit's field and its Jacobian at any number of points."""
     record, field, count = fit.record, jax.device_put(fit.field), -(-len(xs) // PIECE)
     pieces = zip(np.split(record.pad(xs), count), np.split(record.pad(us), count), strict=True)
     parts = [_slopes(field, fit.estimate.parameters, *piece) for piece in pieces]
     values, jacobians = (np.concatenate(part)[: len(xs)] for part in zip(*parts, strict=True))
     return values, jacobians
-
-
-def inputs_at(us: Any, share: Any) -> Any:
-    """The parabola through the inputs at the start, middle and end of each step."""
-    start, middle, end = us[..., 0, :], us[..., 1, :], us[..., 2, :]
-    return start + share * (end - start) + (4 * middle - 2 * start - 2 * end) * share * (1 - share)
-
-
-def _step_errors(fit: Fit) -> tuple[Float[np.ndarray, "nodes dim"], Any]:
-    """What the Hermite-Simpson rule misses on each step, and the field at both ends."""
-    mesh, xs = fit.record.mesh, fit.xs
-    h, ends = mesh.steps[:, None], (np.roll(xs, 1, 0), xs)
-    f0, f4 = (slopes(fit, ends[side], mesh.us[:, 2 * side])[0] for side in (0, 1))
-    (f1, _), (f2, jacobian), (f3, _) = (
-        slopes(fit, hermite(share, h, ends, (f0, f4)), inputs_at(mesh.us, share))  # type: ignore[arg-type]
-        for share in (0.25, 0.5, 0.75)
-    )
-    # Boole's rule less Simpson's, and what the cubic's own error adds: h⁵ J f‴ / 720.
-    quadrature = -h * 4 / 45 * (f0 - 4 * f1 + 6 * f2 - 4 * f3 + f4)
-    cubic = h**2 * 2 / 45 * np.einsum("nij,nj->ni", jacobian, f4 - 2 * f3 + 2 * f1 - f0)
-    scale = fit.record.scale
-    return np.clip(np.nan_to_num(quadrature + cubic, nan=np.inf), -scale, scale), (f0, f4)
 
 
 def _noise_variances(fit: Fit) -> Float[np.ndarray, "nodes dim"]:
@@ -70,13 +47,10 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     Returns the record, its states, and whether the difference from the old record matters.
     """
     record, xs = fit.record, fit.xs
-    h, (errors, ends) = record.mesh.steps[:, None], _step_errors(fit)
-    allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + 0.03 * np.sqrt(fit.estimate.noise[2] * h)
-    # The error goes as h⁵, and what the correction leaves of it as h⁷.
-    moves = h * (np.abs(ends[0]) + np.abs(ends[1])) / 2
-    size, move = ((values / record.scale).max(1, keepdims=True) for values in (np.abs(errors), moves))
-    doubt = np.minimum(4 * np.sqrt(size / np.maximum(move, 1e-300)), 1)
-    left = doubt * np.maximum(np.abs(errors), 0.1 * size * record.scale * (fit.estimate.noise[2] > 0))
+    h, process = record.mesh.steps[:, None], np.asarray(fit.estimate.noise[2])
+    errors, bias, left, ends = map(np.asarray, step_errors(functools.partial(linearised, fit), record.mesh, xs, record.scale))  # type: ignore[arg-type]
+    allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + np.sqrt(process * h) / COHERENCE
+    # Cutting a step into k parts divides what is left of its error by k⁶.
     need = np.nan_to_num((left / allowed).max(1)) ** (1 / 6)
     budget = max(6 * PIECE, 2 * len(record.at_samples), len(record))
     while (parts := np.ceil(np.clip(need, 1, 6)).astype(int)).sum() > budget:
@@ -88,12 +62,12 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     room = np.abs(after - before) / 4 + np.minimum(np.abs(before), np.abs(after)) / 2
     curve = np.clip(np.nan_to_num(curve), np.minimum(before, after) - room, np.maximum(before, after) + room)
     parts = parts[:, None]
-    bias = errors * (doubt < 1) / parts**5
+    bias = bias / parts**5
     rest = np.where(parts > 1, np.abs(errors) / parts**5, left)
-    slack = (_COHERENCE * np.maximum(rest - allowed, 0)) ** 2
-    usual = _COHERENCE * allowed
+    slack = (COHERENCE * np.maximum(rest - allowed, 0)) ** 2
+    usual = COHERENCE * allowed
     was, now = usual + np.sqrt(record.slack), usual + np.sqrt(slack)
-    missed = np.abs(errors - record.bias) * _COHERENCE
+    missed = np.abs(errors - record.bias) * COHERENCE
     matters = (np.log(now / was) ** 2).sum() > 10 or ((missed / was) ** 2).mean() > 1 or (missed / was).max() > 10
     finer = replace(finer, bias=bias[step], slack=slack[step])
     return finer, np.where(share[:, None] == 1, after, curve), matters
@@ -126,4 +100,4 @@ def revise(fit: Fit) -> Fit:
     if not (reweighted or coarse or (excluded != record.excluded).any()):
         return fit
     finer = replace(finer, magnitude=magnitude, excluded=excluded)
-    return settle(fit.structure, finer, fit.terms, fit.values, xs, noise)
+    return settle(fit.structure, finer, fit.values, xs, noise)

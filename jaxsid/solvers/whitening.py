@@ -124,12 +124,17 @@ def _gains(
 
 
 @jax.jit
+def _rows(gains: kalman.Gains, predicted: Array, measured: Array) -> Array:
+    return product(gains.whitener, kalman.innovations(predicted, measured))
+
+
+@jax.jit
 def _absorb(
     triangle: Array, mean: Array, gains: kalman.Gains, forcing: Array, measured: Array
 ) -> tuple[Array, Array, Array]:
     """Take one piece's rows into the triangle."""
     mean, predicted = kalman.mean_pass(mean, gains, forcing, measured)
-    rows = product(gains.whitener, kalman.innovations(predicted, measured))
+    rows = _rows(gains, predicted, measured)
     stacked = jnp.concatenate([triangle, rows.reshape(-1, len(triangle))])
     return jnp.linalg.qr(stacked, mode="r"), mean, predicted
 
@@ -164,6 +169,14 @@ def whiten(
             filtered.append(Filtered(gains, response, predicted, measured))
     total = sum(xp.asarray(value) for value in log_determinants)
     return Whitened(xp.asarray(triangle), total, xp.asarray(covariance), xp.asarray(mean), filtered)
+
+
+def whitened_rows(whitened: Whitened, sides: list[int]) -> Float[Array, "nodes dim sides"]:
+    """Some columns of the regression, before they were compressed."""
+    xp: Any = whitened.triangle.__array_namespace__()
+    return xp.concatenate(
+        [xp.asarray(_rows(piece.gains, piece.predicted, piece.measured))[..., sides] for piece in whitened.pieces]
+    )
 
 
 @jax.jit

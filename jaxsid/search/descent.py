@@ -1,0 +1,127 @@
+"""Descent over sets of terms: surveys propose them, and full fits judge them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from .fitting import DEBUG, Fit, refit
+from .revision import revise
+from .survey import Choice, Survey, surveys
+from .terms import Term
+
+# A proposal is fitted in full if it promises to be at most this much worse than the best.
+MARGIN = 3.0
+_ROUNDS = 12
+_REVISIONS = 3
+
+Blocks = Callable[[Fit], Iterable[Sequence[Term]]]
+
+
+class Search:
+    """The best fit so far, and the others on the same record. It starts from a rough fit."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.best = fit
+        self.fits: dict[frozenset[Term], Fit] = {}
+        # The surveys made around `best`, which know its near rivals.
+        self.surveys: list[Survey] = []
+
+    def offer(self, fit: Fit) -> None:
+        """Remember a fit, and take it if it is better."""
+        key, first = frozenset(fit.terms), not self.fits
+        if first and not np.isfinite(fit.deviance):
+            return
+        if key not in self.fits or not self.fits[key].deviance < fit.deviance:
+            self.fits[key] = fit
+        if first or fit.excess(self.best) < -1e-6:
+            self.best, self.surveys = fit, []
+            if DEBUG: print("   ^ best")
+
+    def attempt(self, survey: Survey, choice: Choice) -> Fit:
+        """Fit a choice in full, unless that was done before."""
+        if (known := self.fits.get(frozenset(choice.coefficients))) is not None:
+            return known
+        best = self.best
+        hopeless = best.deviance + best.redundancy * (best.price + 20) if self.fits else np.inf
+        fit = refit(survey.fit, choice.coefficients, noise=survey.noise, hopeless=hopeless)
+        self.offer(fit)
+        return fit
+
+    def judge(self, survey: Survey, choices: Iterable[Choice], most: int = 3) -> None:
+        """Fit the most promising of the choices in full."""
+        ranked = sorted({frozenset(c.coefficients): c for c in choices}.values(), key=_promise)
+        leading = [choice for choice in ranked[:5] if choice.promise < max(ranked[0].promise, 0) + 30]
+        distinct = {frozenset(c.coefficients): c for c in [*map(survey.pruned, leading), *leading]}
+        fresh = [choice for key, choice in distinct.items() if key not in self.fits]
+        for choice in sorted(fresh, key=_promise)[:most]:
+            if DEBUG: print(f"   promise {choice.promise:.1f}")
+            if self.fits and not choice.promise < MARGIN + self.best.excess(survey.fit):
+                break
+            self.attempt(survey, choice)
+
+    def descend(self, blocks: Blocks, thorough: bool = True) -> None:
+        """Survey and refit until no block of candidates improves the best fit."""
+        for _ in range(_ROUNDS):
+            before = self.best
+            for block in blocks(before):
+                self._improve(block, thorough)
+            if not self.fits:
+                self.offer(refit(before, {}))
+            self._revise()
+            if self.best is before:
+                break
+
+    def _improve(self, block: Sequence[Term], thorough: bool) -> None:
+        fit = self.best
+        for survey in surveys(fit, block):
+            if DEBUG: print("survey", len(block), f"{survey.misfit:.0f} {survey.least_misfit:.0f}")
+            self.surveys.append(survey)
+            self.judge(survey, _proposals(survey, thorough))
+            if self.best is fit:
+                self.judge(survey, _restarts(survey, thorough), 2)
+            if self.best is not fit:
+                break
+
+    def _revise(self) -> None:
+        """Revise the record by the best fit. Older fits then no longer compare."""
+        for _ in range(_REVISIONS):
+            fit = revise(self.best)
+            if fit is self.best or not np.isfinite(fit.deviance):
+                break
+            self.fits = {}
+            self.offer(fit)
+
+
+def _promise(choice: Choice) -> float:
+    return choice.promise
+
+
+def _proposals(survey: Survey, thorough: bool) -> Iterator[Choice]:
+    """Local searches from the present terms, from none and from all, at several prices."""
+    fit, everything = survey.fit, list(survey.column)
+    unexplained = survey.least_misfit / fit.record.rows
+    level = max(1.0, unexplained)
+    yield survey.choose(fit.terms, level)
+    yield survey.choose((), level)
+    if thorough:
+        yield survey.choose(everything, level)
+    if unexplained < 0.5 * min(1, survey.misfit / fit.record.rows):
+        # The noise levels are about to fall, and weaker terms will then count.
+        yield survey.choose(everything if thorough else fit.terms, max(unexplained, 1e-6))
+    yield survey.choose(fit.terms, level * 0.5)
+    yield survey.choose(fit.terms, level * 3 * fit.redundancy)
+
+
+def _restarts(survey: Survey, thorough: bool) -> Iterator[Choice]:
+    """Ways out of a local minimum: bar a term, take too many, or begin one equation anew."""
+    fit = survey.fit
+    level = 0.7 * fit.redundancy * max(1.0, survey.least_misfit / fit.record.rows)
+    directions = dict.fromkeys(term.direction for term in survey.candidates)
+    for term in [term for term in fit.terms if term.direction in directions][:20]:
+        yield survey.choose(fit.terms, level, [term])
+    yield survey.choose(survey.subset(fit.terms, 0.15 * level), level)
+    for direction in list(directions)[:10]:
+        rest = [term for term in fit.terms if term.direction != direction]
+        own = [term for term in survey.column if term.direction == direction]
+        for dearest in (-1, 3, 4.5) if thorough else (-1, 3):
+            yield survey.choose([*rest, *(term for term in own if term.price <= dearest)], level)
