@@ -77,10 +77,10 @@ class Samples(eqx.Module):
             return compress(rows(self))
 
         def block(first: Any) -> Array:
-            # The last block reaches back into the one before it, whose samples it leaves out.
-            start = jnp.minimum(first, length - BLOCK)
-            part = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, BLOCK), self)
-            new = (start + jnp.arange(BLOCK) >= first)[:, None]
+            # A gather, since a slice has the compiler transpose a copy of the whole record.
+            places = first + jnp.arange(BLOCK)
+            part = jax.tree.map(lambda leaf: jnp.take(leaf, places, 0, mode="clip"), self)
+            new = (places < length)[:, None]
             return rows(Samples(part.xs, part.us, part.weights * new, part.targets * new))
 
         def absorb(triangle: Array, first: Array) -> tuple[Array, None]:
