@@ -40,6 +40,8 @@ def invert(index: Int[Array, " samples"], size: int | None = None) -> Int[Array,
 
 def as_columns(*blocks: ArrayLike | None) -> list[Shaped[Array, "samples _"]]:
     """Each block as a matrix in its own precision. A vector is one column, and None is none."""
+    # Under an eager vmap, a float32 tracer may still wrap NumPy's float64. The copy converts it.
+    blocks = tuple(jnp.copy(block) if isinstance(block, jax.Array) else block for block in blocks)
     # Rounding float64 to the ambient float32 would make ties of distinct values.
     with jax.enable_x64(True):
         arrays = [None if block is None else jnp.asarray(block) for block in blocks]

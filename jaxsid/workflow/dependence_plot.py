@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,7 +13,7 @@ from ..search.ranking import LEVEL, Ranking
 from .output import FilePath, check_picture, written
 
 MAX_PANELS, MAX_BARS, PANELS_ACROSS = 12, 20, 3
-STYLES = {
+STYLES: dict[bool, dict[str, Any]] = {
     True: dict(facecolor="C0", edgecolor="C0", label=f"significant at {LEVEL * 100:g} %"),
     False: dict(facecolor="white", edgecolor="0.45", label="not significant"),
 }
@@ -34,7 +35,7 @@ def bar_chart(
     figure = plt.figure(figsize=size, layout="constrained")
     for row in range(panels):
         axes = figure.add_subplot(down, across, row + 1, sharex=figure.axes[0] if row else None)
-        shown = np.sort(np.argsort(-ranking.dependence[row])[:bars])
+        shown = sorted(map(int, np.argsort(-ranking.dependence[row])[:bars]))
         for place, term in enumerate(shown):
             style = STYLES[bool(ranking.significant[row, term])]
             axes.barh(place, ranking.dependence[row, term], **style)

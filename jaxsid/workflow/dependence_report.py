@@ -50,7 +50,8 @@ class DependenceReport:
         )
         footing = (
             f"* significant at {LEVEL * 100:g} % against circular shifts, each entry taken alone. "
-            "A term also scores when it only moves with a true one."
+            "A smooth or nearly periodic record scores well above 0 by chance, and a false term "
+            "scores when it moves with a true one."
         )
         sections = [
             "\n".join(map(_paragraph, self.notes)),

@@ -69,7 +69,7 @@ def test_a_nonfinite_column_of_a_batch_fails_alone(bad):
     assert np.isnan(jaxsid.copula_entropy(batch[1, :, 2:4]))
 
 
-batched_table = jax.jit(jax.vmap(jaxsid.dependence))
+batched_table = jax.vmap(jaxsid.dependence)
 
 
 def test_gradient_is_zero_as_ranks_are_piecewise_constant():
@@ -82,7 +82,7 @@ def test_gradient_is_zero_as_ranks_are_piecewise_constant():
 @pytest.mark.parametrize("samples", [100, 50_000])
 def test_lowers_for_accelerators_without_callbacks(samples):
     x = jax.ShapeDtypeStruct((2, samples, 2), jnp.float32)
-    exported = jax.export.export(batched_table, platforms=["cuda", "tpu"])(x, x)
+    exported = jax.export.export(jax.jit(batched_table), platforms=["cuda", "tpu"])(x, x)
     assert set(re.findall(r"custom_call @([\w.]+)", exported.mlir_module())) <= {"mhlo.topk"}
 
 
