@@ -14,6 +14,7 @@ from ..integrate.stochastic import sample_paths
 from ..models.equations import Equations
 from ..models.formula import derivative, evaluate
 from ..numerics.errors import DataError
+from ..search.finding import Explanation
 from .driving import Drive, build_drive
 from .fitted import Fitted, system_of
 from .knowledge import whole_number
@@ -48,9 +49,8 @@ def forecast_band(fitted: Fitted, ts: Any, inputs: Any, level: float, seed: int)
     spare = (
         STEPS_PER_TIME_CONSTANT * _fastest_rate(chosen.model, central, drive) * np.ptp(drive.grid)
     )
-    simulation = _paths(
-        fitted, draws[:, :dim], parameters, drive, seed, np.clip(spare, *SPARE_STEPS)
-    )
+    spare = np.clip(spare, *SPARE_STEPS)
+    simulation = _paths(fitted, _loosened(chosen), draws[:, :dim], parameters, drive, seed, spare)
     paths, central = np.asarray(simulation.xs)[:, 0, rows], central[rows]
     # A path that failed may be anywhere, so it counts against both limits.
     tail = round(DRAWS * (1 - level) / 2)
@@ -71,9 +71,20 @@ def random_paths(
     starts, parameters = (
         np.broadcast_to(row, (paths, len(row))) for row in (x0, np.asarray(fitted.model.parameters))
     )
-    simulation = _paths(fitted, starts, parameters, drive, seed, MAX_STEPS)
+    simulation = _paths(fitted, fitted.model, starts, parameters, drive, seed, MAX_STEPS)
     raise_on_failure(system, simulation)
     return np.asarray(simulation.xs)[:, 0, np.searchsorted(drive.grid, ts)]
+
+
+def _loosened(chosen: Explanation) -> Equations:
+    """The model with its given invariants alone. Its own error need not keep one that was found."""
+    model = chosen.model
+    return Equations(
+        dict(zip(model.states, model.expressions, strict=True)),
+        model.constants,
+        inputs=model.inputs,
+        invariants=[form for form in model.invariants if form not in chosen.discovered],
+    )
 
 
 def _deviations(covariance: Float[np.ndarray, "n n"], seed: int) -> Float[np.ndarray, "draws n"]:
@@ -103,6 +114,7 @@ def _fastest_rate(model: Equations, xs: States, drive: Drive) -> float:
 
 def _paths(
     fitted: Fitted,
+    model: Equations,
     starts: np.ndarray,
     parameters: np.ndarray,
     drive: Drive,
@@ -123,7 +135,7 @@ def _paths(
     }
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(whole_number(seed, "seed")), len(starts))
-        return _each_path(fitted.model, starts, parameters, keys, hold=drive.hold, **shared)
+        return _each_path(model, starts, parameters, keys, hold=drive.hold, **shared)
 
 
 @eqx.filter_jit

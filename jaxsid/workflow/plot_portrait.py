@@ -1,16 +1,19 @@
 """The phase portrait of a report, with the level sets of what the model conserves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import sympy
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from ..models.formula import evaluate
 from .fitted import Fitted
 from .terminal import printable
 
 LEVELS = 12
+# Fewer estimates than this would draw a polygon, so the simulation stands in for them.
+FEW = 60
 
 
 def label(axes: Axes, x: str | None = None, y: str | None = None) -> None:
@@ -20,8 +23,8 @@ def label(axes: Axes, x: str | None = None, y: str | None = None) -> None:
             setter(printable(name), parse_math=False)
 
 
-def draw_portrait(axes: Axes, fitted: Fitted, runs: Sequence[int]) -> None:
-    """Two states against each other or, for one state, its derivative against it."""
+def draw_portrait(axes: Axes, fitted: Fitted, runs: Mapping[int, np.ndarray]) -> None:
+    """Two states, or one and its derivative. `runs` has a simulation of each run to show."""
     states, estimates = fitted.states, fitted.finding.chosen.states
     axes.set_title("phase portrait", fontsize="medium")
     if len(states) == 1:
@@ -32,21 +35,21 @@ def draw_portrait(axes: Axes, fitted: Fitted, runs: Sequence[int]) -> None:
             axes.plot(estimates[index][:, 0], rates[:, 0], color=f"C{place}")
         label(axes, states[0], states[0] + "′")
         return
-    across, up = 0, states.index(fitted.experiment.velocities.get(states[0], states[1]))
-    for place, index in enumerate(runs):
-        xs, colour = fitted.experiment.runs[index].xs, f"C{place}"
-        axes.plot(
-            xs[:, across], xs[:, up], ".", color=colour if len(runs) > 1 else "0.25", markersize=2
+    plane = [0, states.index(fitted.experiment.velocities.get(states[0], states[1]))]
+    for place, (index, simulated) in enumerate(runs.items()):
+        xs, colour = fitted.experiment.runs[index].xs[:, plane], f"C{place}"
+        few, many = len(xs) < FEW, len(xs) > 3000
+        dots = colour if len(runs) > 1 else "0.25"
+        axes.plot(*xs.T, ".", color=dots, markersize=6 if few else 2, rasterized=many)
+        curve = (simulated if few else estimates[index])[:, plane]
+        # The limits follow the estimates, and not a simulation that runs away.
+        axes.add_artist(
+            Line2D(curve[:, 0], curve[:, 1], color=colour, linewidth=0.3 if many else 1)
         )
-        axes.plot(
-            estimates[index][:, across],
-            estimates[index][:, up],
-            color=colour,
-            linewidth=1 if len(xs) < 3000 else 0.3,
-        )
-    label(axes, states[across], states[up])
+        axes.update_datalim(estimates[index][:, plane])
+    label(axes, *(states[column] for column in plane))
     axes.margins(0.12)
-    _draw_levels(axes, fitted, [sympy.Symbol(states[across]), sympy.Symbol(states[up])])
+    _draw_levels(axes, fitted, [sympy.Symbol(states[column]) for column in plane])
 
 
 def _draw_levels(axes: Axes, fitted: Fitted, plane: list[sympy.Symbol]) -> None:

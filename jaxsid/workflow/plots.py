@@ -43,7 +43,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
         for place, index in enumerate(runs):
             colour = f"C{place}" if count > 1 else None
             _draw_run(series, residuals, fitted, index, column, paths[index], colour)
-        _draw_forecast(series, future, column, seen[:, column])
+        _draw_forecast(series, future, column, seen[:, column], f"C{max(len(runs) - 1, 1)}")
         residuals.axhline(0, color="0.2", linewidth=0.8)
         label(series, y=fitted.states[column])
         if fitted.states[column] not in fitted.noise:
@@ -74,7 +74,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
     )
 
     portrait, sizes = below.subplots(1, 2)
-    draw_portrait(portrait, fitted, runs)
+    draw_portrait(portrait, fitted, {index: xs for index, (_, xs) in paths.items()})
     _draw_sizes(sizes, fitted)
     if path is not None:
         plt.close(figure)
@@ -151,7 +151,7 @@ def _draw_run(
 
 
 def _draw_forecast(
-    axes: Axes, future: tuple[np.ndarray, Band] | None, column: int, seen: np.ndarray
+    axes: Axes, future: tuple[np.ndarray, Band] | None, column: int, seen: np.ndarray, colour: str
 ) -> None:
     """The forecast, with limits that keep the values `seen` in view whatever the model does."""
     low, high = np.nanmin(seen), np.nanmax(seen)
@@ -159,8 +159,8 @@ def _draw_forecast(
     if future is not None:
         ts, band = future
         central, lower, upper = (xs[:, column].clip(low - 2 * span, high + 2 * span) for xs in band)
-        axes.fill_between(ts, lower, upper, color="C1", alpha=0.25, linewidth=0)
-        axes.plot(ts, central, color="C1", linewidth=1.2, label="forecast, 95 %")
+        axes.fill_between(ts, lower, upper, color=colour, alpha=0.25, linewidth=0)
+        axes.plot(ts, central, "--", color=colour, linewidth=1.2, label="forecast, 95 %")
         low, high = np.clip(
             [min(low, lower.min()), max(high, upper.max())], low - span / 2, high + span / 2
         )

@@ -51,11 +51,17 @@ def _flow(head: str, pieces: list[str], indent: int = 2) -> str:
             lines[-1] += " " + piece
         else:
             lines.append(" " * indent + piece)
-    return "\n".join(line if len(line) <= WIDTH else _wrap(line, indent + 2) for line in lines)
+    return "\n".join(
+        line.rstrip() if len(line) <= WIDTH else _wrap(line, indent + 2) for line in lines
+    )
 
 
 def _listing(title: str, items: list[str]) -> list[str]:
-    return [_flow(f"{title}:", [item + "," for item in items[:-1]] + items[-1:])] if items else []
+    return [_flow(f"{title}:", _commas(items))] if items else []
+
+
+def _commas(items: list[str]) -> list[str]:
+    return [item + "," for item in items[:-1]] + items[-1:]
 
 
 def _system(fitted: Fitted, system: Mapping[str, list[Term]], margin: str = "") -> list[str]:
@@ -107,10 +113,14 @@ def _constants(fitted: Fitted) -> list[str]:
 def _placed_terms(fitted: Fitted) -> list[tuple[str, Term]]:
     """Each term with words that place it, such as x*y in z'."""
     return [
-        (f"{readable(term.factor)} in {quoted(state)}" + "'" * order, term)
+        (f"{_noun(term)} in {quoted(state)}" + "'" * order, term)
         for state, order, terms in left_sides(fitted.expansion.terms, fitted.experiment.velocities)
         for term in terms
     ]
+
+
+def _noun(term: Term) -> str:
+    return "the constant" if term.factor == 1 else readable(term.factor)
 
 
 def _doubts(fitted: Fitted) -> list[str]:
@@ -187,9 +197,8 @@ def _rivals(fitted: Fitted) -> list[str]:
         score = one.finding.chosen.score - fitted.finding.chosen.score
         score = f"{score:+.1f}" if abs(score) < 1e6 else f"{score:+.2g}"
         head = f"{one.size:6} {_r_squared(one.skill):>10} {score:>10} "
-        lines.append(
-            _flow(head, [change + "," for change in changes[:-1]] + changes[-1:], len(head) + 1)
-        )
+        indent = len(head) + 1 if len(head) + max(map(len, changes)) + 2 <= WIDTH else 8
+        lines.append(_flow(head, _commas(changes), indent))
     return lines
 
 

@@ -129,6 +129,15 @@ def test_a_band_adds_up_the_state_the_parameters_and_the_process_noise(drifting)
     np.testing.assert_allclose((upper - lower)[:, 0], 2 * 1.96 * deviation, rtol=0.15)
 
 
+def test_paths_keep_a_found_invariant_and_the_band_need_not(report_of):
+    model = Equations({"x": "0", "y": "0"}, invariants=["x"])
+    report = report_of(model, [1.0, 1.0], discovered=model.invariants, process_noise=np.ones(2))
+    paths = report.sample_paths([1, 1], [0, 1], paths=20)[:, 1]
+    assert np.ptp(paths[:, 0]) < 1e-12 and paths[:, 1].std() > 0.5
+    _, lower, upper = report.forecast_band([6.0])
+    np.testing.assert_allclose(upper - lower, 2 * 1.96, rtol=0.15)
+
+
 def test_sample_paths_spread_as_the_process_noise_says(drifting):
     paths = drifting.sample_paths([0], [0, 4], paths=400)
     assert paths.shape == (400, 2, 1)
