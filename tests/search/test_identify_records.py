@@ -1,0 +1,167 @@
+"""`identify` on what rigs deliver: positions only, inputs, gaps, outliers and known forms."""
+
+import numpy as np
+import pytest
+
+import jaxsid
+
+PREDATION = {"x": "1.1*x - 0.4*x*y", "y": "0.2*x*y - 0.8*y"}
+FORM = {"x": "a*x - b*x*y", "y": "d*x*y - c*y"}
+RATES = {"a": 1.1, "b": 0.4, "c": 0.8, "d": 0.2}
+TS = np.linspace(0, 25, 400)
+
+
+@pytest.fixture
+def xs(measure):
+    return measure(PREDATION, [8, 1.5], TS, noise=0.02)
+
+
+def assert_within_errors(report, truth, rel):
+    assert report.constants == pytest.approx(truth, rel=rel)
+    for name, value in truth.items():
+        assert abs(report.constants[name] - value) < 3.5 * report.standard_errors[name]
+
+
+@pytest.mark.parametrize("force", ["-2*sin(x) - 0.15*x_t", "-x - 0.5*x**3 - 0.1*x_t"])
+def test_positions_alone_give_the_equation_of_motion(force, measure, assert_finds):
+    equations = {"x": "x_t", "x_t": force}
+    report = jaxsid.identify(measure(equations, [2.8, 0], TS, 0.01)[:, 0], TS, order=2)
+    assert_finds(report, equations, rel=0.05)
+    assert report.to_sympy()["x"].is_Symbol
+    np.testing.assert_allclose(report.estimates[0], measure(equations, [2.8, 0], TS), atol=0.03)
+    assert report.warnings == {}
+
+
+def test_a_position_fitted_at_first_order_suggests_the_second(measure):
+    positions = measure({"x": "v", "v": "-4*x - 0.1*v"}, [1, 0], TS, noise=0.01)[:, 0]
+    assert "order=2" in " ".join(jaxsid.identify(positions, TS).warnings.values())
+
+
+def test_a_driven_system_with_coefficients_over_three_orders_of_magnitude(measure, assert_finds):
+    ts, drive = np.linspace(0, 12, 1200), "(sin(3*t) + sin(7.3*t) + cos(11.9*t))"
+    equations = {"x": "y", "y": "-100*x - 0.1*y - 20*x**3 + 30*u"}
+    driven = {state: formula.replace("u", drive) for state, formula in equations.items()}
+    u = np.sin(3 * ts) + np.sin(7.3 * ts) + np.cos(11.9 * ts)
+    xs = measure(driven, [1, 0], ts, noise=0.01)
+    assert_finds(jaxsid.identify(xs, ts, inputs={"u": u}, degree=3), equations, rel=0.05)
+
+
+def test_each_run_has_its_own_input_and_length(measure, assert_finds):
+    times, speeds = [TS[:150], TS[:250]], [0.7, 2.9]
+    runs = [
+        measure({"x": "v", "v": f"-4*x - 0.5*v + 2*cos({speed}*t)"}, [1, 0], ts, 0.01)[:, 0]
+        for ts, speed in zip(times, speeds, strict=True)
+    ]
+    forces = [np.cos(speed * ts) for ts, speed in zip(times, speeds, strict=True)]
+    report = jaxsid.identify(runs, times, inputs={"u": forces}, order=2, degree=2)
+    assert_finds(report, {"x": "x_t", "x_t": "-4*x - 0.5*x_t + 2*u"}, rel=0.03)
+
+
+ROWS = np.arange(len(TS))[:, None]
+UNMEASURED = {
+    "a tenth of the entries": np.random.default_rng(0).random((len(TS), 2)) < 0.1,
+    "sensors in turns": ROWS % 2 == [0, 1],
+    "a gap of over a period": (np.abs(ROWS - 200) < 70).repeat(2, 1),
+    "one sensor out for long": (np.abs(ROWS - 200) < 70) & [False, True],
+}
+
+
+@pytest.mark.parametrize("name", UNMEASURED)
+def test_missing_values_change_no_term_and_are_filled_in(name, xs, measure, assert_finds):
+    xs[UNMEASURED[name]] = np.nan
+    report = jaxsid.identify(xs, TS, degree=3)
+    assert_finds(report, PREDATION, rel=0.03)
+    np.testing.assert_allclose(report.estimates[0], measure(PREDATION, [8, 1.5], TS), rtol=0.03)
+
+
+def test_a_long_jump_in_time_changes_no_term(xs, assert_finds):
+    kept = np.abs(TS - 12) > 5
+    assert_finds(jaxsid.identify(xs[kept], TS[kept], degree=3), PREDATION, rel=0.03)
+
+
+def test_hundreds_of_runs_of_three_samples(measure, assert_finds):
+    rng, ts = np.random.default_rng(0), np.array([0, 0.15, 0.3])
+    runs = [measure(PREDATION, start, ts) for start in rng.uniform(1, 8, (200, 2))]
+    runs = [run + 0.03 * rng.normal(size=run.shape) for run in runs]
+    assert_finds(jaxsid.identify(runs, ts, degree=2), PREDATION, rel=0.03)
+
+
+def test_rounding_changes_no_term(measure, assert_finds):
+    xs = np.round(measure(PREDATION, [8, 1.5], TS) * 4) / 4
+    assert_finds(jaxsid.identify(xs, TS, degree=3), PREDATION, rel=0.03)
+
+
+def test_outliers_change_no_term_and_are_reported(xs, assert_finds):
+    rng = np.random.default_rng(0)
+    rows, columns = rng.choice(len(TS), 16, replace=False), rng.integers(2, size=16)
+    xs[rows, columns] += rng.choice([-1, 1], 16) * rng.uniform(2, 20, 16)
+    report = jaxsid.identify(xs, TS, degree=3)
+    assert_finds(report, PREDATION, rel=0.03)
+    spoilt = {(TS[row], "xy"[column]) for row, column in zip(rows, columns, strict=True)}
+    assert {(outlier.time, outlier.state) for outlier in report.outliers} == spoilt
+
+
+def test_noise_that_grows_with_the_signal_is_measured_as_such(measure, assert_finds):
+    xs = measure(PREDATION, [16, 1], TS)
+    xs *= 1 + 0.08 * np.random.default_rng(0).normal(size=xs.shape)
+    report = jaxsid.identify(xs, TS, degree=3)
+    assert_finds(report, PREDATION, rel=0.03)
+    assert report.relative_noise == pytest.approx({"x": 0.08, "y": 0.08}, rel=0.2)
+    assert report.outliers == []
+
+
+def test_a_known_form_needs_no_guesses(xs):
+    report = jaxsid.identify(xs, TS, equations=FORM)
+    assert_within_errors(report, RATES, rel=0.02)
+    assert report.warnings == {}
+
+
+def test_a_constant_is_shared_between_equations(measure):
+    chain = {"x": "-0.0005*x", "y": "0.0005*x - 0.0002*y", "z": "0.0002*y"}
+    ts = np.linspace(0, 15000, 30)
+    form = {"x": "-k1*x", "y": "k1*x - k2*y", "z": "k2*y"}
+    report = jaxsid.identify(measure(chain, [100, 0, 0], ts, noise=0.02), ts, equations=form)
+    assert_within_errors(report, {"k1": 5e-4, "k2": 2e-4}, rel=0.05)
+
+
+def test_a_bound_holds_against_the_data(xs):
+    report = jaxsid.identify(xs, TS, equations=FORM, constants={"a": (0, 1), "b": (0, None)})
+    assert report.constants["a"] == pytest.approx(1, abs=1e-9)
+    assert report.constants["b"] > 0
+
+
+def test_constants_inside_terms_need_no_guesses(measure):
+    ts = np.linspace(0, 60, 200)
+    xs = measure({"x": "-8*x**2.5/(120**2.5 + x**2.5)"}, [400], ts, noise=0.003)
+    report = jaxsid.identify(xs, ts, equations={"x": "-V*x^n/(K^n + x^n)"})
+    assert_within_errors(report, {"V": 8, "K": 120, "n": 2.5}, rel=0.1)
+
+
+def test_dots_find_what_a_form_lacks(measure, assert_finds):
+    crowded = PREDATION | {"x": "1.1*x - 0.4*x*y - 0.03*x**2"}
+    xs = measure(crowded, [8, 1.5], TS, noise=0.01)
+    report = jaxsid.identify(xs, TS, equations=FORM | {"x": "a*x - b*x*y + ..."})
+    assert_finds(report, crowded, rel=0.05)
+
+
+def test_a_state_without_an_equation_is_searched_in_full(xs, assert_finds):
+    report = jaxsid.identify(xs, TS, equations={"x": "1.1*x - b*x*y"}, degree=3)
+    assert_finds(report, PREDATION, rel=0.02)
+
+
+def test_a_hidden_state_is_estimated(xs, measure):
+    report = jaxsid.identify(xs[:, 0], TS, equations=FORM, start={"y": 1.5})
+    assert_within_errors(report, RATES, rel=0.05)
+    np.testing.assert_allclose(report.estimates[0], measure(PREDATION, [8, 1.5], TS), rtol=0.05)
+
+
+def test_the_scale_of_a_hidden_state_cannot_be_told_without_its_start(xs):
+    report = jaxsid.identify(xs[:, 0], TS, equations=FORM)
+    assert "constants b:" in report.warnings["not-identifiable"]
+    assert report.constants["a"] == pytest.approx(1.1, rel=0.05)
+
+
+def test_constants_that_enter_only_as_a_product_are_named(xs):
+    report = jaxsid.identify(xs, TS, equations=FORM | {"x": "p*q*x - b*x*y"})
+    assert "constants p, q:" in report.warnings["not-identifiable"]
+    assert report.constants["p"] * report.constants["q"] == pytest.approx(1.1, rel=0.02)
