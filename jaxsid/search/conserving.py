@@ -66,7 +66,7 @@ def with_invariants(free: Named, user_names: set[str]) -> Named:
     fit, model, structure = free.fit, free.model, free.fit.structure
     nodes = fit.record.at_samples
     inputs = {symbol.name: fit.visited[symbol][nodes] for symbol in structure.inputs}
-    covariance = free.covariance * fit.redundancy
+    covariance = free.covariance * fit.correlation
     found = nearest_conserving(model, covariance, fit.xs[nodes], inputs=inputs, keep=user_names)
     # The user asked for the value of each named constant, so none may be eliminated.
     if found is None or not user_names.isdisjoint(found.eliminated):
@@ -80,7 +80,7 @@ def with_invariants(free: Named, user_names: set[str]) -> Named:
         return free._replace(model=exact.with_parameters(model.parameters), discovered=found.discovered)
     bound = Structure(structure.states, structure.inputs, as_vector(exact.expressions), (), constants)
     refitted = settle(bound, fit.record, {}, fit.xs, np.asarray(fit.estimate.noise))
-    loss = (refitted.deviance - fit.deviance) / fit.redundancy
+    loss = (refitted.deviance - fit.deviance) / fit.correlation
     if not loss <= found.removed * (2 + np.log(fit.record.rows)) or len(refitted.constants) < len(constants):
         return free
     order = [refitted.constants.index(symbol) for symbol in constants]

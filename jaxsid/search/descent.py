@@ -1,10 +1,14 @@
 """Descent over sets of terms: surveys propose them, and full fits judge them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from .choice import NEGLIGIBLE, by_size, simplest, smaller
 from .fitting import DEBUG, Fit, refit
+from .forecasting import forecast, period
 from .revision import revise
 from .survey import Choice, Survey, surveys
 from .terms import Term
@@ -13,6 +17,8 @@ from .terms import Term
 MARGIN = 3.0
 _ROUNDS = 12
 _REVISIONS = 3
+# An imperfect model with more terms than this in one direction must earn them by its forecasts.
+_CROWDED = 6
 
 Blocks = Callable[[Fit], Iterable[Sequence[Term]]]
 
@@ -25,15 +31,20 @@ class Search:
         self.fits: dict[frozenset[Term], Fit] = {}
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
+        self._simplified: set[Term] = set()
+        # The most parameters that an imperfect model may have.
+        self._budget = np.inf
 
     def offer(self, fit: Fit) -> None:
         """Remember a fit, and take it if it is better."""
         key, first = frozenset(fit.terms), not self.fits
         if first and not np.isfinite(fit.deviance):
             return
+        if fit.imperfect and fit.size > self._budget and not first:
+            return
         if key not in self.fits or not self.fits[key].deviance < fit.deviance:
             self.fits[key] = fit
-        if first or fit.excess(self.best) < -1e-6:
+        if first or fit.excess(self.best) < (-1 if fit.redundancy > 1 else -0.05):
             self.best, self.surveys = fit, []
             if DEBUG: print("   ^ best")
 
@@ -49,6 +60,8 @@ class Search:
 
     def judge(self, survey: Survey, choices: Iterable[Choice], most: int = 3) -> None:
         """Fit the most promising of the choices in full."""
+        nearly_exact = 0.02 * survey.misfit
+        choices = [c for c in choices if len(c.coefficients) <= self._budget or c.misfit < nearly_exact]
         ranked = sorted({frozenset(c.coefficients): c for c in choices}.values(), key=_promise)
         leading = [choice for choice in ranked[:5] if choice.promise < max(ranked[0].promise, 0) + 30]
         distinct = {frozenset(c.coefficients): c for c in [*map(survey.pruned, leading), *leading]}
@@ -61,15 +74,59 @@ class Search:
 
     def descend(self, blocks: Blocks, thorough: bool = True) -> None:
         """Survey and refit until no block of candidates improves the best fit."""
-        for _ in range(_ROUNDS):
+        for count in range(_ROUNDS):
             before = self.best
             for block in blocks(before):
                 self._improve(block, thorough)
             if not self.fits:
                 self.offer(refit(before, {}))
             self._revise()
-            if self.best is before:
+            done = self.best is before
+            if (done or count > 1) and self._crowded():
+                self._simplify()
+            if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
+
+    def finish(self) -> list[Fit]:
+        """The chosen fit, then its nearest rivals by rising size."""
+        chosen = best = self.best
+        exotic = best.loose_states and not all(term.function.is_polynomial() for term in best.terms)
+        if best.terms and (best.imperfect or exotic or forecast(best, period(best.record)).diverged):
+            chosen, compared = simplest(best, self.fits.values())
+        else:
+            compared = {}
+        known = by_size(chosen, [*compared, *self.fits.values()])
+        if min(known) == chosen.size and (fit := smaller(chosen, iterations=5)):
+            known[fit.size] = fit
+        surveys = [survey for survey in self.surveys if survey.noise is None]
+        larger = [c for s in surveys for c in s.weighed.values() if len(c.coefficients) > len(best.terms)]
+        if max(known) == chosen.size and larger:
+            known = by_size(chosen, [*known.values(), refit(best, min(larger, key=_promise).coefficients, iterations=3)])
+        sizes = sorted(known)
+        place, reach = sizes.index(chosen.size), 2 if compared else 1
+        near = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
+        return [chosen, *(known[size] for size in near)]
+
+    def _crowded(self) -> bool:
+        counts = Counter(term.direction for term in self.best.terms)
+        fresh = {*self.best.terms} != self._simplified
+        return fresh and self.best.imperfect and max(counts.values(), default=0) > _CROWDED
+
+    def _simplify(self) -> None:
+        """Take the simplest model that forecasts, and discount the evidence that spoke for more."""
+        chosen, compared = simplest(self.best, self.fits.values())
+        self._simplified = {*chosen.terms}
+        self._budget = chosen.size + 3 * (compared[chosen] > NEGLIGIBLE)
+        rates = [
+            (chosen.deviance - fit.deviance) / max(fit.price - chosen.price, 10)
+            for fit in compared
+            if fit.size > chosen.size
+        ]
+        if rates:
+            record = replace(chosen.record, discount=max(chosen.record.discount, *rates))
+            if DEBUG: print("discount", record.discount)
+            self.fits = {}
+            self.offer(replace(chosen, record=record))
 
     def _improve(self, block: Sequence[Term], thorough: bool) -> None:
         fit = self.best
@@ -110,6 +167,8 @@ def _proposals(survey: Survey, thorough: bool) -> Iterator[Choice]:
         yield survey.choose(everything if thorough else fit.terms, max(unexplained, 1e-6))
     yield survey.choose(fit.terms, level * 0.5)
     yield survey.choose(fit.terms, level * 3 * fit.redundancy)
+    if fit.redundancy > 1:
+        yield survey.choose(fit.terms, level * fit.redundancy)
 
 
 def _restarts(survey: Survey, thorough: bool) -> Iterator[Choice]:

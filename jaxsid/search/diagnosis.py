@@ -153,7 +153,7 @@ def poor_fit(fit: Fit, error: float) -> str | None:
             f"The model's errors are not plain noise: {'; '.join(found[:4])}. A term may be missing; "
             "suggest one with terms=, or add the input or state that acts there."
         )
-    if fit.redundancy > 3:
+    if fit.correlation > 3:
         return (
             "The model's errors are correlated in time. Something unmeasured may act on the system, "
             "or the sensor may smooth; add the missing input or state if there is one."

@@ -10,14 +10,14 @@ from threadpoolctl import ThreadpoolController
 from ..numerics.errors import DataError
 from . import diagnosis
 from .admission import check_count, into_domain
-from .choice import choose, polish
+from .choice import polished
 from .conserving import Named, as_equations, with_invariants
 from .descent import Search
 from .experiment import Experiment, Knowledge, Run
 from .finding import Explanation, Finding
 from .first_guess import first_guess
 from .fitting import Fit, settle
-from .forecasting import Forecasts, forecast, period
+from .forecasting import forecast, period
 from .growth import first_functions, grow
 from .guessing import fit_known_form, guess_unknowns
 from .record import Samples
@@ -36,12 +36,9 @@ def explain(
     with _threads().limit(limits=1), np.errstate(all="ignore"):
         search = run_search(experiment, knowledge, seed, progress)
         progress("comparing forecasts")
-        fits, forecasts, horizon = choose(search)
-        progress("looking for invariants")
-        chosen, *rivals = (
-            _describe(search, fit, ahead, horizon, knowledge, final=fit is fits[0])
-            for fit, ahead in zip(fits, forecasts, strict=True)
-        )
+        fits = search.finish()
+        chosen = _describe(search, fits[0], knowledge, final=True)
+        rivals = [_describe(search, fit, knowledge, final=False) for fit in fits[1:]]
         if chosen.skill < 0.9 and knowledge == Knowledge(degree=knowledge.degree, terms=knowledge.terms):
             chosen = _suggest_second_order(chosen, experiment, progress)
     LAST[:] = [fits[0]]
@@ -86,13 +83,13 @@ def run_search(
     return search
 
 
-def _describe(
-    search: Search, fit: Fit, forecasts: Forecasts, horizon: float, knowledge: Knowledge, final: bool
-) -> Explanation:
-    """The fit as a user meets it. Only the `final` one is polished and searched for invariants."""
-    structure, error = fit.structure, forecasts.error(horizon)
+def _describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Explanation:
+    """The fit as a user meets it. Only the `final` one is searched for invariants."""
+    structure, horizon = fit.structure, period(fit.record)
     surveys = [s for s in search.surveys if s.fit is fit and s.noise is None]
-    named = free = as_equations(polish(fit) if final else fit)
+    named = free = as_equations(polished(fit) if final or search.best.imperfect else fit)
+    forecasts = forecast(free.fit, horizon)
+    error = forecasts.error(horizon)
     user_names = {structure.constants[symbol].name or "" for symbol in fit.constants} & {*free.model.names}
     # Identifiability is judged before any constraint hides the lack of it.
     warnings = {
@@ -112,7 +109,7 @@ def _describe(
     damping = [name for name, term in zip(free.model.names, fit.terms, strict=False) if term.direction.damping]
     return Explanation(
         model=named.model,
-        covariance=named.covariance * fit.redundancy,
+        covariance=named.covariance * fit.correlation,
         confidence=np.array([sure[name] for name in named.model.names]),
         named=tuple(name for name in named.model.names if name in user_names),
         dissipative=tuple(damping),
@@ -122,7 +119,7 @@ def _describe(
         size=fit.size,
         warnings={kind: text for kind, text in warnings.items() if text},
         discovered=named.discovered,
-        **_estimates(named, fit.redundancy),
+        **_estimates(named, fit.correlation),
     )
 
 

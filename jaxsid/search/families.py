@@ -18,7 +18,7 @@ DEGREE_PRICE = 1.5
 # For a term that the user suggested.
 REQUESTED_PRICE = 1.5
 from .pricing import P
-X=P.get('x',2.0);W=P.get('w',2.0)
+X=P.get('x',5.0);W=P.get('w',2.0)
 
 # A function and its price.
 Priced = tuple[Any, float]
@@ -54,7 +54,7 @@ def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
     angles = [(z, 3.0+W) for z, data in values.items() if _is_angle(data)]
     degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
-    angles += [(sympy.pi * z / 180, 10.0) for z in degrees]
+    angles += [(sympy.pi * z / 180, 14.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
 
 

@@ -29,7 +29,7 @@ def first_guess(
         if not seen[velocity]:
             xs[:, velocity] = _slope(samples, xs[:, position])
             scale[velocity], rates[velocity] = rates[position] * scale[position], rates[position]
-    least = np.maximum(least_variance(scale), [_rounding(column) ** 2 / 12 for column in ys.T])  # type: ignore[arg-type]
+    least = np.maximum(least_variance(scale), [_least_noise(y, v) for y, v in zip(ys.T, variances, strict=True)])  # type: ignore[arg-type]
     variances = np.clip(np.where(variances > 0, variances, 1e-4 * scale**2), least, scale**2)
     record = Record(
         samples,
@@ -43,6 +43,7 @@ def first_guess(
         scale=scale,
         least_noise=least,
         rate=float(np.exp(np.log(rates[seen]).mean())),
+        hidden=np.zeros(len(scale), bool),
         speed=rates * np.hypot(xs.mean(0), scale),
     )
     step = np.median(samples.steps[samples.steps > 0])
@@ -117,15 +118,17 @@ def _slope(samples: Samples, xs: np.ndarray) -> np.ndarray:
     return (rises + np.roll(rises, -1)) / np.where(spans > 0, spans, 1)
 
 
-def _rounding(ys: np.ndarray) -> float:
-    """The step that the values were rounded to, or zero."""
-    known = ys[np.isfinite(ys)]
-    gaps = np.diff(np.unique(known))
-    # Without repeated values, the noise covers the rounding anyway.
-    if len(gaps) < 3 or len(gaps) == len(known) - 1:
+def _least_noise(ys: np.ndarray, variance: float) -> float:
+    """The variance that rounding, or a limit of detection, leaves even where values repeat."""
+    values, counts = np.unique(ys[np.isfinite(ys)], return_counts=True)
+    if len(values) < 4 or counts.max() < 3:
         return 0.0
+    gaps = np.diff(values)
     multiples = gaps / gaps.min()
-    return gaps.min() if np.abs(multiples - np.round(multiples)).mean() < 0.02 else 0.0
+    if np.abs(multiples - np.round(multiples)).mean() < 0.02:
+        return gaps.min() ** 2 / 12
+    nearest = np.sort(np.abs(values - values[counts.argmax()]))[1]
+    return min(nearest**2 / 12, variance)
 
 
 def _long_gaps(samples: Samples, xs: np.ndarray) -> Bool[np.ndarray, " samples"]:

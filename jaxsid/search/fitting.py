@@ -42,6 +42,8 @@ class Fit:
     corrected: Corrected
     # The filter's covariance and mean at the last node.
     end: tuple[np.ndarray, np.ndarray]
+    # The parameters and states were refined by shooting, after the rest was found.
+    polished: bool = False
 
     @property
     def size(self) -> int:
@@ -72,8 +74,11 @@ class Fit:
     @functools.cached_property
     def loose_states(self) -> set[int]:
         """States whose process noise does the work of two parameters or more."""
-        freedom = self.estimate.noise[2] * self.corrected.pulls[1, 2]
-        return set(np.flatnonzero(freedom > 2).tolist())
+        return set(np.flatnonzero(self._freedom > 2).tolist())
+
+    @property
+    def _freedom(self) -> np.ndarray:
+        return np.asarray(self.estimate.noise[2] * self.corrected.pulls[1, 2])
 
     def periods(self, values: Mapping[Any, np.ndarray]) -> dict[Any, list[float]]:
         """For each variable that only rises, such as time, the periods that the defects show."""
@@ -108,11 +113,21 @@ class Fit:
         return price_of(structure, self.record.rows, terms, coefficients[: len(terms)], np.append(scales, ranges), design)
 
     @functools.cached_property
-    def redundancy(self) -> float:
+    def correlation(self) -> float:
         """How many innovations carry the information of one: 1 unless they are correlated."""
         innovations = np.asarray(self.corrected.innovations)[self.record.at_samples]
         used = self.record.used
         return max(_correlation_time(e[rows]) for e, rows in zip(innovations.T, used.T, strict=True))
+
+    @functools.cached_property
+    def imperfect(self) -> bool:
+        """Whether the data clearly show an error of the model's own."""
+        return self.correlation > 1 or bool((self._freedom > 6).any())
+
+    @property
+    def redundancy(self) -> float:
+        """By how much the deviance overstates the evidence."""
+        return max(self.correlation, self.record.discount if self.imperfect else 1)
 
     def excess(self, other: "Fit") -> float:
         """How much worse this fit scores than `other`; negative if it is better.
@@ -183,13 +198,23 @@ def settle(
 
     on_device = jax.device_put(field)
     estimate: Any = begin(record.pad(xs), np.clip(parameters, lower, upper), noise)  # type: ignore[arg-type]
+    last: Any = None
     for count in itertools.count(1):
-        estimate, proposal, whitened, corrected = improve(on_device, record.pieces, record.sizes, estimate, propose)
+        estimate, *_ = step = improve(on_device, record.pieces, record.sizes, estimate, propose)
+        if count == 1 or np.isfinite(estimate.deviance):
+            last = step
         STAT[0]+=1
         stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
         lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
         if stuck or lost or estimate.unrest < SETTLED or count >= iterations:
             break
+    unchecked = not np.isfinite(estimate.deviance) or estimate.unrest > 1
+    estimate, proposal, whitened, corrected = last
+    if unchecked and count > 1:
+        # The last step was never checked, and may have left the field's domain.
+        estimate = estimate._replace(
+            xs=estimate.xs - estimate.shift, parameters=estimate.parameters - estimate.change, shift=0 * estimate.shift
+        )
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
     fit = Fit(structure, record, terms, constants, field, estimate, np.asarray(proposal.covariance), np.asarray(whitened.triangle), corrected, end)
     if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.redundancy:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))

@@ -1,4 +1,4 @@
-"""How well a fit forecasts stretches of its record that its parameters were refitted without."""
+"""How well a fit forecasts stretches of its record."""
 
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _MOST_SUBSTEPS = 40
 _FAILED = 3.0
 # One that leaves the data's range by this many times its width has diverged.
 _ESCAPED = 10.0
+_HELD = 0.7
 
 
 class Forecasts(NamedTuple):
@@ -84,8 +85,11 @@ def period(record: Record) -> float:
     return min(max(min(2 * np.pi / record.rate, longest / 2), 2 * np.median(steps[steps > 0])), longest)
 
 
-def forecast(fit: Fit, horizon: float) -> Forecasts:
-    """Forecasts `horizon` ahead, from estimated states spread over the record."""
+def forecast(fit: Fit, horizon: float, held_out: bool = False) -> Forecasts:
+    """Forecasts `horizon` ahead, from estimated states spread over the record.
+
+    With `held_out`, each one's parameters are refitted with little weight on the stretch it covers.
+    """
     record, mesh = fit.record, fit.record.mesh
     clock, stretch = np.cumsum(mesh.steps), np.cumsum(mesh.fresh)
     last = np.searchsorted(stretch, stretch, "right") - 1
@@ -103,7 +107,10 @@ def forecast(fit: Fit, horizon: float) -> Forecasts:
     # The root of the norm of J² bounds the fastest rate more tightly than the norm of J.
     stiffness = np.nan_to_num(mesh.steps * np.sqrt(np.abs(jacobians @ jacobians).sum(2).max(1)))
     substeps = np.clip(np.ceil(2 * stiffness), 1, _MOST_SUBSTEPS).astype(np.int32)
-    field, parameters, xs = jax.device_put((fit.field, _held_out(fit, starts, ends), fit.xs[starts].T))
+    parameters = np.repeat(np.asarray(fit.estimate.parameters)[:, None], _LANES, 1)
+    if held_out and fit.size and not fit.polished:
+        parameters[: fit.size] += _held_out(fit, starts, ends)
+    field, parameters, xs = jax.device_put((fit.field, parameters, fit.xs[starts].T))
     paths = []
     for part, active in zip(np.split(nodes, len(nodes) // PIECE), np.split(live, len(nodes) // PIECE), strict=True):
         steps, counts = mesh.steps[part] * active, (substeps[part] * active).max(1)
@@ -120,14 +127,11 @@ def forecast(fit: Fit, horizon: float) -> Forecasts:
 
 
 def _held_out(fit: Fit, starts: np.ndarray, ends: np.ndarray) -> Float[np.ndarray, "parameters lanes"]:
-    """The parameters after one Gauss-Newton step without the rows of each stretch."""
+    """The change in the parameters from one Gauss-Newton step without each stretch's rows."""
     record, estimate, size = fit.record, fit.estimate, fit.size
-    parameters = np.repeat(np.asarray(estimate.parameters)[:, None], len(starts), 1)
-    # With white noise and a rigid model, every row bears on all the stretches alike.
-    if not size or not fit.loose_states:
-        return parameters
+    changes = np.zeros((size, len(starts)))
     whitened = whiten(fit.field, record.pieces, estimate.xs, estimate.parameters, estimate.noise, record.sizes.scale)
-    rows = whitened_rows(whitened, [*range(size), -1])
+    rows = np.nan_to_num(whitened_rows(whitened, [*range(size), -1]), posinf=0, neginf=0)
     errors = np.sqrt(fit.covariance.diagonal()[:size])
     units = np.where(errors > 0, errors, 1)
     spectrum, axes = np.linalg.eigh(fit.covariance[:size, :size] / np.outer(units, units))
@@ -136,6 +140,6 @@ def _held_out(fit: Fit, starts: np.ndarray, ends: np.ndarray) -> Float[np.ndarra
         part = rows[start + 1 : end + 1].reshape(-1, size + 1)
         design = part[:, :-1] @ root
         # A stretch may hold all there is to know of some parameter, so it keeps a little weight.
-        remaining = np.eye(size) - 0.8 * design.T @ design
-        parameters[:size, lane] -= 0.8 * root @ np.linalg.lstsq(remaining, design.T @ part[:, -1])[0]
-    return parameters
+        remaining = np.eye(size) - _HELD * design.T @ design
+        changes[:, lane] = -_HELD * root @ np.linalg.lstsq(remaining, design.T @ part[:, -1])[0]
+    return changes

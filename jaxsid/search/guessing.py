@@ -123,17 +123,16 @@ def guess_unknowns(
         slopes = [derivative(entry, symbol) for entry in entries]
         linear = any(slope != 0 for slope in slopes) and not any(slope.has(symbol) for slope in slopes)
         guess = constant.guess if symbol.name in knowledge.guesses else _within(constant, sizes[symbol])
-        reach = (3 if linear else 0.1) * (abs(guess) or 1)
+        reach = (3 if linear and not hidden else 0.02 if hidden else 0.1) * (abs(guess) or 1)
         structure.constants[symbol] = replace(constant, guess=guess, reach=reach)
     xs, noise, scale, speed = xs.copy(), noise.copy(), record.scale.copy(), record.speed.copy()
     for state in hidden:
         scale[state] = size = abs(sizes[structure.states[state]])
         xs[:, state] = size if structure.states[state] in unknown else xs[:, state]
         speed[state] = size * record.rate
-        # Left to wander, a hidden state would explain anything.
         noise[:, state] = (1e-3 * size) ** 2, 0, (noise[2, state] > 0) * 1e-4 * size**2 * record.rate
     least = record.least_noise * (scale / record.scale) ** 2
-    return replace(record, scale=scale, speed=speed, least_noise=least), xs, noise
+    return replace(record, hidden=np.isin(np.arange(len(scale)), hidden), scale=scale, speed=speed, least_noise=least), xs, noise
 
 
 def fit_known_form(

@@ -81,6 +81,10 @@ class Record:
     speed: Float[np.ndarray, " dim"]
     # The typical angular frequency of the measured states.
     rate: float
+    # States that are neither measured nor the velocity of one that is.
+    hidden: Bool[np.ndarray, " dim"]
+    # The least that the evidence for an imperfect model is divided by, as forecasts have shown.
+    discount: float = 1.0
 
     @functools.cached_property
     def at_samples(self) -> Int[np.ndarray, " samples"]:
@@ -134,7 +138,9 @@ class Record:
         counts = self.used.sum(0)
         magnitude = (self.magnitude * self.used).sum(0) / np.maximum(counts, 1)
         magnitude = np.where(magnitude > 0, magnitude, self.scale**2)
-        return Sizes(self.scale, self.least_noise, magnitude, counts, self.mesh.steps.sum())  # type: ignore[arg-type]
+        # Left to wander, a hidden state would explain anything.
+        most = np.where(self.hidden, 1e-3 * self.scale**2 * self.rate, np.inf)
+        return Sizes(self.scale, self.least_noise, most, magnitude, counts, self.mesh.steps.sum())  # type: ignore[arg-type]
 
     @functools.cached_property
     def varying(self) -> Bool[np.ndarray, " dim"]:

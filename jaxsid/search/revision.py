@@ -93,7 +93,7 @@ def revise(fit: Fit) -> Fit:
     magnitude = (fit.xs**2 + fit.corrected.variance[: len(record)])[nodes]
     finer, xs, coarse = _refined(fit)
     # Where the model itself is at fault, a large residual says nothing of the measurement.
-    excluded = _outliers(fit) & (record.excluded | (fit.redundancy < 2))
+    excluded = _outliers(fit) & (record.excluded | (fit.correlation < 2))
     noise = np.asarray(fit.estimate.noise)
     old, new = (noise[0] + noise[1] * values for values in (record.magnitude, magnitude))
     reweighted = (np.log(new / old) ** 2 * record.used).sum() > 5

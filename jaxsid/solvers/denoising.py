@@ -161,7 +161,8 @@ def _round_off(estimate: Estimate, sizes: Sizes) -> Float[Array, ""]:
 
 def _sizes(mesh: Mesh) -> Sizes:
     _, scale = centre_and_scale(mesh.ys, mesh.observed)
-    return Sizes(scale, least_variance(scale), scale**2, mesh.observed.sum(0), mesh.steps.sum())
+    counts, duration = mesh.observed.sum(0), mesh.steps.sum()
+    return Sizes(scale, least_variance(scale), jnp.inf * scale, scale**2, counts, duration)
 
 
 def _first_estimate(

@@ -23,8 +23,10 @@ class Sizes(NamedTuple):
     """The sizes of a record, which give every tolerance its units."""
 
     scale: Float[Array, " dim"]
-    # The least measurement variance, and the mean of the pattern that grows with the signal.
+    # The least measurement variance, and the most process noise.
     least_noise: Float[Array, " dim"]
+    most_process_noise: Float[Array, " dim"]
+    # The mean of the pattern that grows with the signal.
     magnitude: Float[Array, " dim"]
     # The measurements of each state, and the length of all runs together.
     counts: Int[Array, " dim"]
@@ -106,9 +108,10 @@ def improve(
     seen, expected = corrected.pulls
     seen = seen * (rows / xp.maximum(rows - proposal.keep.sum(), 1)).astype(xs.dtype)
     levels, pace = rebalance(noise, estimate.pace, seen, expected, _VARIANCE_STEP)
-    levels = xp.maximum(levels, noise_floor(levels, sizes))
+    ceiling = xp.where(xp.arange(3)[:, None] == 2, sizes.most_process_noise, xp.inf)
+    levels = xp.clip(levels, noise_floor(levels, sizes), ceiling)
     # A level that is still negligible hardly moves the deviance, however much it has to grow.
-    growing = ((seen > 1.5 * expected) & (noise > 0)).any()
+    growing = ((seen > 1.5 * expected) & (levels > noise)).any()
 
     step, last = corrected.shift / sizes.scale, estimate.shift / sizes.scale
     overshot = (step * last).sum() < -0.5 * (last**2).sum()
