@@ -93,7 +93,7 @@ def pipeline(structure, solver):
     return fitted
 
 
-def check_derivatives(function, point, step=1e-5, tolerance=1e-5):
+def check_derivatives(function, point, step=1e-5, tolerance=1e-5, between_modes=1e-10):
     """One program gives both modes, the finite differences, and a member that is not finite."""
 
     def everything(knobs):
@@ -112,16 +112,17 @@ def check_derivatives(function, point, step=1e-5, tolerance=1e-5):
     # Each knob is judged on its own scale.
     bounds = tolerance * np.abs(differences).max(axis=0) + 1e-7
     assert np.all(np.abs(forward[0] - differences) <= bounds)
-    np.testing.assert_allclose(backward[0], forward[0].sum(axis=0), rtol=1e-7, atol=1e-10)
+    np.testing.assert_allclose(backward[0], forward[0].sum(axis=0), rtol=1e-7, atol=between_modes)
     return values[0]
 
 
 @pytest.mark.parametrize(("structure", "solver"), CELLS)
 def test_fits_under_every_transformation(structure, solver, x64):
     function, point = pipeline(structure, solver), np.array([0.9, 0.0])
-    # Denoising's derivative holds its small quadrature correction fixed, and its loop stops at a
-    # change in the likelihood that is well above round-off.
-    accuracy = {"step": 1e-3, "tolerance": 1e-3} if solver == "denoising" else {}
+    # Denoising's derivative holds its small quadrature correction fixed, and is solved by a
+    # bounded number of GMRES steps. The other solvers' are exact.
+    iterative = {"step": 1e-3, "tolerance": 1e-3, "between_modes": 1e-5}
+    accuracy = iterative if solver == "denoising" else {}
     double = check_derivatives(function, point, **accuracy)
     # Single precision stays single, also where 64 bits are allowed.
     assert jax.eval_shape(function, point.astype(np.float32))[0].dtype == np.float32
