@@ -137,10 +137,11 @@ def _draw_run(
         label="estimate, 95 %",
     )
     series.plot(run.ts, measured, ".", label="measured", **dots)
-    residuals.plot(run.ts, measured - estimate, ".", **dots)
-    if odd := [row for at, row, state in chosen.outliers if (at, state) == (index, column)]:
+    odd = [row for at, row, state in chosen.outliers if (at, state) == (index, column)]
+    if odd:
         series.plot(run.ts[odd], measured[odd], "x", color="C3", label="set aside")
-        residuals.plot(run.ts[odd], (measured - estimate)[odd], "x", color="C3")
+    # Outliers would flatten all the other residuals.
+    residuals.plot(np.delete(run.ts, odd), np.delete(measured - estimate, odd), ".", **dots)
     series.plot(
         path[0],
         path[1][:, column],

@@ -56,6 +56,13 @@ def test_the_command_finds_the_terms_and_agrees_with_python(estimator, tmp_path)
     assert jaxsid.load(tmp_path / "model.json").to_dict() == printed
 
 
+def test_a_given_invariant_is_listed_once_and_as_given(table):
+    formula = "prey - 40*log(prey) + 2*predator - 55*log(predator)"
+    report = jaxsid.identify(table, invariant=formula, degree=2)
+    assert report.invariants == [sympy.sympify(formula)]
+    assert "Conserved (given)" in str(report)
+
+
 def test_predict_gives_the_derivative(estimator):
     expected = [[1.1 * 10 - 0.04 * 500, 0.02 * 500 - 0.8 * 50]]
     np.testing.assert_allclose(estimator.predict([[10, 50]]), expected, rtol=0.03)
