@@ -15,7 +15,7 @@ from .survey import Survey
 
 # A forecast is not clearly worse while its error exceeds the best by less than this share of the
 # data's variance, plus, if the errors are correlated, this share of the best and a standard error.
-NEGLIGIBLE, _RELATIVE = 1e-3, 0.1
+NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
 # Forecasts are compared as far ahead as it takes their error to grow by this much.
 _USEFUL = 0.1
 
@@ -42,40 +42,50 @@ def by_size(best: Fit, others: Iterable[Fit]) -> dict[int, Fit]:
     return found
 
 
-def simplest(best: Fit, others: Iterable[Fit]) -> tuple[Fit, dict[Fit, float]]:
+def simplest(best: Fit, others: Iterable[Fit], champions: Iterable[Fit]) -> tuple[Fit, dict[Fit, float]]:
     """The smallest model that forecasts not clearly worse than any, and the error of each one tried.
 
-    They are `best`, then ever smaller ones, from `others` or by backward elimination.
+    They are `best`, ever smaller ones from `others` or by backward elimination, and `champions`.
     """
     record, known = best.record, by_size(best, others)
     far = max(period(record), 0.3 * longest_stretch(record))
     horizon = _useful_horizon(best, far)
     errors: dict[Fit, np.ndarray] = {}
     sound: list[Fit] = []
-    fit, failures = best, 0
-    while fit is not None and failures < 2:
+
+    def compare(fit: Fit) -> float:
         ahead = forecast(polished(fit, horizon), horizon, held_out=True)
         errors[fit] = ahead.by_start(horizon)
-        sound += [fit] * (not ahead.diverged)
+        sound.extend([fit] * (not ahead.diverged))
         if DEBUG: print(fit.size, f"{errors[fit].mean():.5f} h={horizon:.3g}", ahead.diverged, show(fit)[:150])
-        least = min((errors[each].mean() for each in sound), default=np.inf)
-        failures = failures + 1 if errors[fit].mean() > 3 * least + 3 * NEGLIGIBLE else 0
+        return errors[fit].mean()
+
+    fit, failures = best, 0
+    while fit is not None and failures < 2:
+        error, least = compare(fit), min((errors[each].mean() for each in sound), default=np.inf)
+        failures = failures + 1 if error > 3 * least + 10 * NEGLIGIBLE else 0
         # Far from any likely size, several terms go at once.
         child = smaller(fit, 1 + len(fit.terms) // 20)
         fit = child and by_size(fit, [child, *known.values()])[child.size]
+    for fit in champions:
+        if all({*fit.terms} != {*other.terms} for other in errors):
+            compare(fit)
     sound = sound or list(errors)
     leader = min(sound, key=lambda fit: errors[fit].mean())
+    # A champion that forecasts far better than the fit with the best score takes its place.
+    first = sound[0] if errors[sound[0]].mean() < 2 * errors[leader].mean() else leader
     independent = max(record.sizes.duration / horizon, 2)
 
     def acceptable(fit: Fit) -> bool:
         excess, least = errors[fit] - errors[leader], errors[leader].mean()
-        if best.correlation > 1:
+        if best.correlation > 1.5:
             chance = min(excess.std() / np.sqrt(independent), least)
             return excess.mean() <= NEGLIGIBLE + _RELATIVE * least + chance
         # With white innovations the likelihood is sound. It yields only where nothing is at stake.
-        return fit is sound[0] or np.abs(errors[fit] - errors[sound[0]]).mean() <= NEGLIGIBLE / 3
+        return np.abs(errors[fit] - errors[first]).mean() <= NEGLIGIBLE
 
-    return next((fit for fit in sound[::-1] if acceptable(fit)), best), {f: e.mean() for f, e in errors.items()}
+    chosen = min(filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()), default=best)
+    return chosen, {fit: each.mean() for fit, each in errors.items()}
 
 
 def _useful_horizon(fit: Fit, far: float) -> float:
@@ -87,12 +97,13 @@ def _useful_horizon(fit: Fit, far: float) -> float:
     return horizon
 
 
-def polished(fit: Fit, horizon: float | None = None) -> Fit:
+def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ()) -> Fit:
     """The fit with the parameters and states of multiple shooting, if it forecasts clearly better.
 
     Process noise forgives an error that builds up slowly, such as that of a frequency. Shooting
     forbids it over stretches of twice the horizon. The noise levels stay as they were, and the
-    distance between the two estimates is added to the standard errors.
+    distance between the two estimates is added to the standard errors. Shooting begins from
+    `fit`, and from any other `starts` with the same terms.
     """
     record, longest = fit.record, longest_stretch(fit.record)
     if not (fit.size and fit.loose_states):
@@ -105,12 +116,17 @@ def polished(fit: Fit, horizon: float | None = None) -> Fit:
     cut = replace(record, restarts=record.restarts | (np.diff(segment, prepend=0) > 0))
     before = forecast(fit, horizon).error(horizon)
     noise = np.outer([1, 0, 0], before * record.scale**2 + record.least_noise)
-    shot = settle(fit.structure, cut, fit.values, fit.xs, noise, iterations=20 if fit.terms else 60)
-    estimate = fit.estimate._replace(parameters=shot.estimate.parameters, xs=shot.estimate.xs)
-    if not np.isfinite(shot.deviance):
-        return fit
-    moved = estimate.parameters - fit.estimate.parameters
-    trial = replace(fit, estimate=estimate, covariance=fit.covariance + np.outer(moved, moved), polished=True)
-    after = forecast(trial, horizon).error(horizon)
-    if DEBUG: print("   polish", horizon, before, after)
-    return trial if after < 0.7 * before else fit
+    best, least = fit, 0.7 * before
+    for start in [fit, *(start for start in starts if start.terms == fit.terms)]:
+        xs = fit.xs if start is fit else start.xs[start.record.at_samples][record.sample]
+        shot = settle(fit.structure, cut, start.values, xs, noise, iterations=20 if fit.terms else 60)
+        if not np.isfinite(shot.deviance):
+            continue
+        estimate = fit.estimate._replace(parameters=shot.estimate.parameters, xs=shot.estimate.xs)
+        moved = estimate.parameters - fit.estimate.parameters
+        covariance = fit.covariance + np.outer(moved, moved)
+        trial = replace(fit, estimate=estimate, covariance=covariance, polished=True)
+        if (after := forecast(trial, horizon).error(horizon)) < least:
+            best, least = trial, after
+        if DEBUG: print("   polish", horizon, before, after)
+    return best

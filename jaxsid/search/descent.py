@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -26,12 +25,14 @@ Blocks = Callable[[Fit], Iterable[Sequence[Term]]]
 class Search:
     """The best fit so far, and the others on the same record. It starts from a rough fit."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, starts: Sequence[Fit] = ()) -> None:
         self.best = fit
         self.fits: dict[frozenset[Term], Fit] = {}
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
-        self._simplified: set[Term] = set()
+        # The winners of earlier comparisons by forecast, and other fits of a known form.
+        self._champions: list[Fit] = []
+        self.starts = starts
         # The most parameters that an imperfect model may have.
         self._budget = np.inf
 
@@ -44,7 +45,7 @@ class Search:
             return
         if key not in self.fits or not self.fits[key].deviance < fit.deviance:
             self.fits[key] = fit
-        if first or fit.excess(self.best) < (-1 if fit.redundancy > 1 else -0.05):
+        if first or fit.excess(self.best) < (-1 if fit.imperfect else -0.05):
             self.best, self.surveys = fit, []
             if DEBUG: print("   ^ best")
 
@@ -53,7 +54,7 @@ class Search:
         if (known := self.fits.get(frozenset(choice.coefficients))) is not None:
             return known
         best = self.best
-        hopeless = best.deviance + best.redundancy * (best.price + 20) if self.fits else np.inf
+        hopeless = best.deviance + best.correlation * (best.price + 20) if self.fits else np.inf
         fit = refit(survey.fit, choice.coefficients, noise=survey.noise, hopeless=hopeless)
         self.offer(fit)
         return fit
@@ -82,7 +83,8 @@ class Search:
                 self.offer(refit(before, {}))
             self._revise()
             done = self.best is before
-            if (done or count > 1) and self._crowded():
+            untested = all({*self.best.terms} != {*fit.terms} for fit in self._champions)
+            if (done or count > 1) and self.best.imperfect and _crowded(self.best) and untested:
                 self._simplify()
             if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
@@ -90,12 +92,12 @@ class Search:
     def finish(self) -> list[Fit]:
         """The chosen fit, then its nearest rivals by rising size."""
         chosen = best = self.best
-        exotic = best.loose_states and not all(term.function.is_polynomial() for term in best.terms)
-        if best.terms and (best.imperfect or exotic or forecast(best, period(best.record)).diverged):
-            chosen, compared = simplest(best, self.fits.values())
+        unusual = _crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
+        if best.terms and (best.imperfect or (best.loose_states and unusual) or forecast(best, period(best.record)).diverged):
+            chosen, compared = simplest(best, self.fits.values(), self._champions)
         else:
             compared = {}
-        known = by_size(chosen, [*compared, *self.fits.values()])
+        known = by_size(chosen, self.fits.values()) | {fit.size: fit for fit in [*compared, chosen]}
         if min(known) == chosen.size and (fit := smaller(chosen, iterations=5)):
             known[fit.size] = fit
         surveys = [survey for survey in self.surveys if survey.noise is None]
@@ -107,26 +109,13 @@ class Search:
         near = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
         return [chosen, *(known[size] for size in near)]
 
-    def _crowded(self) -> bool:
-        counts = Counter(term.direction for term in self.best.terms)
-        fresh = {*self.best.terms} != self._simplified
-        return fresh and self.best.imperfect and max(counts.values(), default=0) > _CROWDED
-
     def _simplify(self) -> None:
-        """Take the simplest model that forecasts, and discount the evidence that spoke for more."""
-        chosen, compared = simplest(self.best, self.fits.values())
-        self._simplified = {*chosen.terms}
-        self._budget = chosen.size + 3 * (compared[chosen] > NEGLIGIBLE)
-        rates = [
-            (chosen.deviance - fit.deviance) / max(fit.price - chosen.price, 10)
-            for fit in compared
-            if fit.size > chosen.size
-        ]
-        if rates:
-            record = replace(chosen.record, discount=max(chosen.record.discount, *rates))
-            if DEBUG: print("discount", record.discount)
-            self.fits = {}
-            self.offer(replace(chosen, record=record))
+        """Take the simplest model that forecasts, and from now on allow few more terms than it has."""
+        chosen, errors = simplest(self.best, self.fits.values(), self._champions)
+        self._champions.append(chosen)
+        self._budget = chosen.size + 3 * (errors[chosen] > NEGLIGIBLE)
+        self.fits = {}
+        self.offer(chosen)
 
     def _improve(self, block: Sequence[Term], thorough: bool) -> None:
         fit = self.best
@@ -149,6 +138,10 @@ class Search:
             self.offer(fit)
 
 
+def _crowded(fit: Fit) -> bool:
+    return max(Counter(term.direction for term in fit.terms).values(), default=0) > _CROWDED
+
+
 def _promise(choice: Choice) -> float:
     return choice.promise
 
@@ -166,15 +159,15 @@ def _proposals(survey: Survey, thorough: bool) -> Iterator[Choice]:
         # The noise levels are about to fall, and weaker terms will then count.
         yield survey.choose(everything if thorough else fit.terms, max(unexplained, 1e-6))
     yield survey.choose(fit.terms, level * 0.5)
-    yield survey.choose(fit.terms, level * 3 * fit.redundancy)
-    if fit.redundancy > 1:
-        yield survey.choose(fit.terms, level * fit.redundancy)
+    yield survey.choose(fit.terms, level * 3 * fit.correlation)
+    if fit.correlation > 1:
+        yield survey.choose(fit.terms, level * fit.correlation)
 
 
 def _restarts(survey: Survey, thorough: bool) -> Iterator[Choice]:
     """Ways out of a local minimum: bar a term, take too many, or begin one equation anew."""
     fit = survey.fit
-    level = 0.7 * fit.redundancy * max(1.0, survey.least_misfit / fit.record.rows)
+    level = 0.7 * fit.correlation * max(1.0, survey.least_misfit / fit.record.rows)
     directions = dict.fromkeys(term.direction for term in survey.candidates)
     for term in [term for term in fit.terms if term.direction in directions][:20]:
         yield survey.choose(fit.terms, level, [term])

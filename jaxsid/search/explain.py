@@ -64,7 +64,8 @@ def run_search(
     xs = into_domain(structure, knowledge, record, xs, noise)
     if any(entry.has(*structure.constants) for _, entry in structure.offset) or not structure.directions:
         progress("fitting the known form")
-        search = Search(fit := fit_known_form(structure, record, xs, noise, knowledge, seed))
+        fit, *starts = fit_known_form(structure, record, xs, noise, knowledge, seed)
+        search = Search(fit, starts)
         search.offer(fit)
     else:
         # One step fills in the fit; the search starts from the first guess all the same.
@@ -87,7 +88,7 @@ def _describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Ex
     """The fit as a user meets it. Only the `final` one is searched for invariants."""
     structure, horizon = fit.structure, period(fit.record)
     surveys = [s for s in search.surveys if s.fit is fit and s.noise is None]
-    named = free = as_equations(polished(fit) if final or search.best.imperfect else fit)
+    named = free = as_equations(polished(fit, starts=search.starts) if final or search.best.imperfect else fit)
     forecasts = forecast(free.fit, horizon)
     error = forecasts.error(horizon)
     user_names = {structure.constants[symbol].name or "" for symbol in fit.constants} & {*free.model.names}

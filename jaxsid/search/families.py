@@ -29,7 +29,7 @@ Values = Mapping[sympy.Symbol, np.ndarray]
 def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced, ...]:
     """Every monomial up to `degree`, by rising degree."""
     return tuple(
-        (sympy.Mul(*factors), DEGREE_PRICE * count)
+        (sympy.Mul(*factors), DEGREE_PRICE * count + P['high'] * max(count - 3, 0))
         for count in range(degree + 1)
         for factors in itertools.combinations_with_replacement(variables, count)
     )
@@ -37,7 +37,7 @@ def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced,
 
 def times(left: Sequence[Priced], right: Sequence[Priced], rebate: float = 0) -> list[Priced]:
     """Every product of a function from each side, at the sum of their prices."""
-    return [(_product(f, g), p + q - rebate) for (f, p), (g, q) in itertools.product(left, right)]
+    return [(_product(f, g), p + q - rebate + (P['prod'] if q and not len(f.free_symbols)>1 else 0)) for (f, p), (g, q) in itertools.product(left, right)]
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -52,7 +52,7 @@ def _is_angle(values: np.ndarray) -> bool:
 
 def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
-    angles = [(z, 3.0+W) for z, data in values.items() if _is_angle(data)]
+    angles = [(z, 3.0+P['w']) for z, data in values.items() if _is_angle(data)]
     degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
     angles += [(sympy.pi * z / 180, 14.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
@@ -76,7 +76,7 @@ def plain_functions(values: Values) -> list[Priced]:
             found += [(Abs(z), 6.0), (sign(z), 6.0)]
         if _is_angle(data):
             found += [(f, 8.0) for f, pole in [(sin(z) / cos(z), np.cos), (cos(z) / sin(z), np.sin)] if np.ptp(np.sign(pole(data))) == 0]
-    return [(f,p+X) for f,p in found]
+    return [(f,p+P['x']) for f,p in found]
 
 
 class Shape(NamedTuple):

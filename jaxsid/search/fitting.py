@@ -124,11 +124,6 @@ class Fit:
         """Whether the data clearly show an error of the model's own."""
         return self.correlation > 1 or bool((self._freedom > 6).any())
 
-    @property
-    def redundancy(self) -> float:
-        """By how much the deviance overstates the evidence."""
-        return max(self.correlation, self.record.discount if self.imperfect else 1)
-
     def excess(self, other: "Fit") -> float:
         """How much worse this fit scores than `other`; negative if it is better.
 
@@ -138,7 +133,7 @@ class Fit:
         if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(self.price + other.price):
             return -np.inf if np.isfinite(self.deviance) and np.isfinite(self.price) else np.inf
         closer = min(self, other, key=lambda fit: fit.deviance)
-        return (self.deviance - other.deviance) / closer.redundancy + self.price - other.price
+        return (self.deviance - other.deviance) / closer.correlation + self.price - other.price
 
 
 def _correlation_time(series: np.ndarray) -> float:
@@ -217,7 +212,7 @@ def settle(
         )
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
     fit = Fit(structure, record, terms, constants, field, estimate, np.asarray(proposal.covariance), np.asarray(whitened.triangle), corrected, end)
-    if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.redundancy:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
+    if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.correlation:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
     return fit
 
 import os

@@ -16,7 +16,7 @@ from .record import Record
 from .structure import Structure, user_constant
 from .terms import Constant
 
-_STARTS, _FINALISTS, _TRIAL_STEPS, _FINAL_STEPS = 16, 3, 8, 150
+_STARTS, _FINALISTS, _TRIAL_STEPS, _FINAL_STEPS = 16, 3, 8, 80
 _MOST_GUESSES = 27
 
 
@@ -137,8 +137,8 @@ def guess_unknowns(
 
 def fit_known_form(
     structure: Structure, record: Record, xs: np.ndarray, noise: np.ndarray, knowledge: Knowledge, seed: int
-) -> Fit:
-    """The fixed part of the field alone, from the best of several starts."""
+) -> list[Fit]:
+    """The fixed part of the field alone, fitted from several starts. The best comes first."""
     rng, constants = np.random.default_rng(seed), structure.constants
     free = [symbol for symbol in constants if symbol.name not in knowledge.guesses]
     starts: list[dict[Any, float]] = [{}]
@@ -157,7 +157,8 @@ def fit_known_form(
         settle(structure, record, trial.values, trial.xs, np.asarray(trial.estimate.noise), iterations=_FINAL_STEPS)
         for trial in trials[:_FINALISTS]
     ]
-    return min(finals, key=_deviance)
+    best = min(finals, key=_deviance)
+    return [best, *(t for t in trials[: 2 * _FINALISTS] if t.deviance > best.deviance + 10 and best.imperfect)]
 
 
 def _deviance(fit: Fit) -> float:

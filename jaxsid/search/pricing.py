@@ -19,7 +19,7 @@ from .record import Record
 from .structure import Structure
 from .terms import Term
 import os
-P=dict(entry=2.0,dim=2.0,const=3.0,tail=1.0,scale=1.0,alpha=0.6)
+P=dict(entry=-2.0,dim=4.0,const=3.0,tail=1.0,scale=1.0,alpha=0.7,first=5.0,w=4,x=6,high=3,prod=2)
 P.update(eval(os.environ.get("P","{}")))
 
 # For each constant that is fitted inside a term.
@@ -66,7 +66,7 @@ def price_of(
     inside = set().union(*(term.function.free_symbols for term in terms))
     constants = len(inside.difference(structure.variables))
     total = sum(term.price for term in terms) + len(terms) * entry_price(structure)
-    total += CONSTANT_PRICE * constants
+    total += CONSTANT_PRICE * constants + P['first'] * bool(terms)
     sizes = np.abs(coefficients / scales[: len(terms)])
     total += P["tail"] * np.log1p(sizes**2).sum()
     scales = scales * np.append(np.maximum(sizes, sizes ** P["alpha"]), np.ones(len(scales) - len(terms)))

@@ -83,8 +83,6 @@ class Record:
     rate: float
     # States that are neither measured nor the velocity of one that is.
     hidden: Bool[np.ndarray, " dim"]
-    # The least that the evidence for an imperfect model is divided by, as forecasts have shown.
-    discount: float = 1.0
 
     @functools.cached_property
     def at_samples(self) -> Int[np.ndarray, " samples"]:

@@ -117,7 +117,7 @@ class Survey:
             shift = self._log_determinant - (fit.deviance - own)
         change = shift + rows * np.log(max(1 + (misfit - own) / max(own, rows), 1e-12))
         # A small gain leaves the innovations as correlated as they were.
-        return change / (1 + (fit.redundancy - 1) * np.exp(4 * min(change, 0) / rows))
+        return change / (1 + (fit.correlation - 1) * np.exp(4 * min(change, 0) / rows))
 
     def weigh(self, terms: Sequence[Term]) -> Choice:
         """The coefficients, and the likely change in score once the noise levels have adapted."""
@@ -155,7 +155,7 @@ class Survey:
     def pruned(self, choice: Choice) -> Choice:
         """Drop terms for as long as the full price favours it."""
         while choice.coefficients:
-            level = self.fit.redundancy * max(choice.misfit / self.fit.record.rows, 1)
+            level = self.fit.correlation * max(choice.misfit / self.fit.record.rows, 1)
             best = min(self.smaller(choice, 60 * level), key=lambda each: each.promise, default=choice)
             if not best.promise < choice.promise:
                 break

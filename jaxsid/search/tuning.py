@@ -45,7 +45,7 @@ def try_shapes(
         survey = Survey(fit, [*plain, *terms], slopes, noise)
         if not survey.usable:
             continue
-        level = fit.redundancy * max(1.0, survey.least_misfit / fit.record.rows)
+        level = fit.correlation * max(1.0, survey.least_misfit / fit.record.rows)
         search.judge(survey, [survey.choose(start, 0.7 * level) for start in (fit.terms, rest)], 1)
         left = _residual(survey.triangle, sorted({*range(fit.size), *map(survey.column.__getitem__, plain)}))
         place = survey.first_other

@@ -74,7 +74,7 @@ class Denoising(AbstractSolver):
         frozen, frozen_data, frozen_mesh = _without_gradient((model, data, mesh))
         sizes = _sizes(frozen_mesh)
         first = _first_estimate(frozen, frozen_data, frozen_mesh, sizes, mask)
-        estimate, proposal, settled, steps = self._iterate(frozen, frozen_mesh, sizes, first, mask)
+        estimate, proposal, settled, steps = lax.stop_gradient(self._iterate(frozen, frozen_mesh, sizes, first, mask))
         mesh = mesh._replace(bias=settled.bias, slack=settled.slack)
         parameters = _differentiable(model, mesh, sizes, estimate, proposal)
         converged = estimate.unrest < SETTLED + _round_off(estimate, sizes)
