@@ -23,10 +23,10 @@ def name_inputs(inputs: Any) -> dict[str, Any]:
         return dict(
             zip(as_names(inputs.keys(), "inputs"), (inputs[key] for key in inputs), strict=True)
         )
-    listed = isinstance(inputs, str | list | tuple) or getattr(inputs, "ndim", 0) == 1
-    if listed and all(isinstance(name, str) for name in inputs):
+    axes = getattr(inputs, "ndim", 1 if hasattr(inputs, "__len__") else 0)
+    if axes == 1 and all(isinstance(name, str) for name in inputs):
         return dict.fromkeys(as_names(inputs, "inputs"))
-    if getattr(inputs, "ndim", 0) == 2 and inputs.shape[1] > 1:
+    if axes == 2 and inputs.shape[1] > 1:
         return {f"u{index}": column for index, column in enumerate(inputs.T)}
     return {"u": inputs}
 
