@@ -10,7 +10,7 @@ import jaxsid
 
 RNG = np.random.default_rng(0)
 CORRELATIONS = [0, 0.5, 0.9, 0.99]
-ROWS, TRIALS = 500, 1000 if FULL else 200
+ROWS, TRIALS = 500, 2000 if FULL else 300
 
 
 def bias(columns, correlation):

@@ -1,5 +1,6 @@
 """Tests of independence by circular shifts, which keep each series' serial correlation."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -34,8 +35,9 @@ def independence_test(
     """Test whether x and y are independent, given the columns of `given`. Rows are in time order.
 
     The statistic is `mutual_information`. It is compared with its values after random circular
-    shifts of x, so the least p-value is 1 / min(shifts + 1, samples). With `given`, only the part
-    of x that a regression on `given` leaves over is shifted, and the level is approximate.
+    shifts of x, so the least p-value is 1 / min(shifts + 1, samples). With `given`, the part of x
+    that a regression on `given` leaves over is shifted too, and the larger p-value is returned.
+    That level is approximate, and too liberal when the record spans few correlation times.
     """
     ranked, starts = rank_triple(x, y, given, k)
     return _test(ranked, _offsets(key, shifts, ranked.rank.shape[1]), starts, k)
@@ -78,19 +80,26 @@ def _against_shifts(values: Float[Array, "shifts+1 *table"]) -> Significance:
 def _test(ranked: Ranked, offsets: Array, starts: tuple[int, int], k: int) -> Significance:
     x, y, given = jnp.split(ranked.rank, starts)
     information = information_about(y, given, k)
+
+    def against(surrogate: Callable[[Array], Array]) -> Significance:
+        values = lax.map(lambda offset: information(surrogate(offset)), offsets)
+        return _against_shifts(jnp.where(ranked.finite.all(), values, jnp.nan))
+
     if len(given) == 0:
-        values = lax.map(lambda offset: information(jnp.roll(x, offset, 1)), offsets)
-    else:
-        # The estimator's bias depends on how closely x follows `given`, so that must be kept.
-        scores = normal_scores(x, x.shape[1]).T
-        trend = _regress(scores, given)
+        return against(lambda offset: jnp.roll(x, offset, 1))
+    scores = normal_scores(x, x.shape[1]).T
 
-        def shifted(offset: Array) -> Array:
-            surrogate = rank_columns(trend + jnp.roll(scores - trend, offset, 0)).rank
-            return information(jnp.where(offset == 0, x, surrogate))
+    def around(trend: Array) -> Significance:
+        def surrogate(offset: Array) -> Array:
+            shifted = rank_columns(trend + jnp.roll(scores - trend, offset, 0)).rank
+            return jnp.where(offset == 0, x, shifted)
 
-        values = lax.map(shifted, offsets)
-    return _against_shifts(jnp.where(ranked.finite.all(), values, jnp.nan))
+        return against(surrogate)
+
+    # The estimator's bias depends on how closely x follows `given`, which a trend preserves. But a
+    # trend overfits series with a long memory, so the shifts without one must agree.
+    both = lax.map(around, jnp.stack([_regress(scores, given), jnp.zeros_like(scores)]))
+    return Significance(both.statistic[0], jnp.maximum(*both.p_value))
 
 
 def _regress(

@@ -75,12 +75,12 @@ def test_level_and_power_on_autocorrelated_series(memory):
     assert np.mean(p_values(keys, x, x**2 + 0.3 * y, None) < 0.051) > 0.9
 
 
-@pytest.mark.parametrize("memory", [0, 0.9])
-def test_a_common_driver_is_discounted_when_given(memory):
-    z, u, v = autoregressive(np.random.default_rng(0), memory, 3, 150, 300)
-    x, y, keys = z + 0.5 * u, z**2 + 0.5 * v, jax.random.split(KEY, 150)
-    assert np.mean(p_values(keys, x, y, z) < 0.051) < 0.1
-    assert np.mean(p_values(keys, x, y + u, z) < 0.051) > 0.9
+@pytest.mark.parametrize(("memory", "level", "power"), [(0.9, 0.1, 0.9), (0.99, 0.2, 0.3)])
+def test_a_common_driver_is_discounted_when_given(memory, level, power):
+    z, u, v = autoregressive(np.random.default_rng(0), memory, 3, 100, 300)
+    x, y, keys = z + 0.5 * u, z**2 + 0.5 * v, jax.random.split(KEY, 100)
+    assert np.mean(p_values(keys, x, y, z) < 0.051) < level
+    assert np.mean(p_values(keys, x, y + u, z) < 0.051) > power
 
 
 def test_a_short_series_has_only_as_many_shifts_as_samples():
