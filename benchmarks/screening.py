@@ -1,0 +1,91 @@
+"""Whether the two uses of copula entropy inside `identify` pay.
+
+One screens the variables of each equation in a large system. The other tests whether the errors of
+a model still depend on some variable, and names it in the `poor-fit` warning.
+
+python benchmarks/screening.py [--full]
+"""
+
+import functools
+import re
+
+import jax
+import numpy as np
+from measure import FULL, compare, duration, table
+from suites.cases import Case, coefficients
+
+import jaxsid
+from jaxsid.search.experiment import Experiment, Knowledge, Run
+from jaxsid.search.explain import run_search
+
+COUPLINGS = ["sin({other})", "cos({other})", "sin({other} - {own})"]
+NOISE = 0.02
+
+
+def network(size, seed):
+    """Each state decays, and is driven by one other through a bounded function."""
+    rng, names = np.random.default_rng([size, seed]), [f"x{i}" for i in range(size)]
+    rhs = []
+    for index, own in enumerate(names):
+        coupling = rng.choice(COUPLINGS).format(own=own, other=names[index - rng.integers(1, size)])
+        rhs.append(f"-{rng.uniform(0.2, 0.5):.2f}*{own} + {rng.uniform(1, 2):.2f}*{coupling}")
+    return Case("network", names, rhs, rng.uniform(-5, 5, (8, size)), duration=4, samples=60)
+
+
+def terms_found(case, runs, screen):
+    runs = tuple(Run(case.ts, xs, np.zeros((case.samples, 0))) for xs in runs)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        search = run_search(
+            Experiment(runs, (*case.names,)), Knowledge(), 0, lambda _: None, screen
+        )
+    vectors = [term.vector for term in search.best.terms]
+    return {(state, entry.as_coeff_Mul()[1]) for vector in vectors for state, entry in vector}
+
+
+def screening(size, count):
+    scores = {True: [], False: []}
+    for seed in range(count):
+        case = network(size, seed)
+        runs, true = case.noisy(NOISE, np.random.default_rng(seed)), coefficients(case.field).keys()
+        searches = {screen: functools.partial(terms_found, case, runs, screen) for screen in scores}
+        for screen, timing in compare(searches, repeats=1).items():
+            wrong = {state for state, _ in timing.value ^ true}
+            scores[screen].append([not wrong, 1 - len(wrong) / size, timing.seconds])
+    for screen, rows in scores.items():
+        systems, equations, seconds = np.mean(rows, axis=0)
+        shares = (f"{100 * share:.0f} %" for share in (systems, equations))
+        yield [size, count, "on" if screen else "off", *shares, duration(seconds)]
+
+
+def blame(seed, noise):
+    """Fit a linear system plus one sine, with the sine withheld and with it offered."""
+    rng, names = np.random.default_rng(seed), ["x", "y", "z"]
+    rhs = [f"{rng.uniform(1, 2):.2f}*({names[i - 1]} - {names[i - 2]})" for i in range(3)]
+    rhs = [f"{rate} - 0.2*{name}" for rate, name in zip(rhs, names, strict=True)]
+    equation, cause = rng.integers(3), rng.choice(names)
+    rhs[equation] += f" + sin(2*{cause})"
+    case = Case("rotation", names, rhs, rng.uniform(-4, 4, (4, 3)), duration=8, samples=200)
+    runs = case.noisy(noise, rng)
+    withheld, offered = (
+        jaxsid.identify(runs, case.ts, degree=1, terms=terms).warnings.get("poor-fit", "")
+        for terms in ([], [f"sin(2*{cause})"])
+    )
+    named = re.search(rf"of {names[equation]} depend on ([xyz, ]+)", withheld)
+    named = re.findall("[xyz]", named[1]) if named else []
+    return bool(withheld), cause in named, named[:1] == [cause], bool(offered)
+
+
+if __name__ == "__main__":
+    sizes = {6: 10, 8: 10, 10: 10} if FULL else {6: 1}
+    table(
+        ["States", "Networks", "Screening", "Exact systems", "Exact equations", "Mean time"],
+        (row for size, count in sizes.items() for row in screening(size, count)),
+    )
+    count = 30 if FULL else 4
+    table(
+        ["Noise", "Systems", "Warned", "Cause named", "Cause named first", "Correct model warned"],
+        (
+            [f"{100 * noise:g} %", count, *np.sum([blame(seed, noise) for seed in range(count)], 0)]
+            for noise in ([0.005, 0.02, 0.05] if FULL else [NOISE])
+        ),
+    )
