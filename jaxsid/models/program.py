@@ -50,7 +50,9 @@ class Program(NamedTuple):
         operations = [_operation(name) for name in _OPERATIONS]
 
         def row(array: Array, index: Array) -> Array:
-            return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+            return lax.dynamic_index_in_dim(
+                array, index, keepdims=False, allow_negative_indices=False
+            )
 
         def execute(index: Array, registers: Array) -> Array:
             code, a, b, c, _ = row(self.instructions, index)
@@ -98,7 +100,9 @@ class Assembler:
             return total
         number, *rest = expression.args if expression.is_Mul else (sympy.S.One, expression)
         if number.is_Number and len(rest) == 1:
-            return self.emit("multiply", self.register(rest[0]), ONE, total, float(number), parameter)
+            return self.emit(
+                "multiply", self.register(rest[0]), ONE, total, float(number), parameter
+            )
         return self.emit("multiply", self.register(expression), ONE, total, 1, parameter)
 
     def register(self, expression: Any) -> int:
@@ -111,7 +115,9 @@ class Assembler:
         if node.is_Symbol and node in self._parameters:
             return self.emit("multiply", ONE, parameter=self._parameters[node])
         if node.is_Atom:
-            return self.emit("multiply", ONE, weight=self._numbers[node] if node.is_Symbol else float(node))
+            return self.emit(
+                "multiply", ONE, weight=self._numbers[node] if node.is_Symbol else float(node)
+            )
         if node.is_Add:
             total = self.register(node.args[0])
             for part in node.args[1:]:

@@ -22,7 +22,9 @@ def check_count(samples: Samples, structure: Structure) -> None:
     have = int(measured.any(1).sum())
     if have < needed:
         split = f" in {runs} runs" if runs > 1 else ""
-        raise DataError(f"too few samples: there are {have}{split}, and at least {needed} are needed")
+        raise DataError(
+            f"too few samples: there are {have}{split}, and at least {needed} are needed"
+        )
 
 
 def into_domain(
@@ -57,15 +59,17 @@ def into_domain(
         bad = undefined(formula, moved)
         # Other guesses may still rescue a formula that has constants.
         if bad.any() and formula.free_symbols.isdisjoint(guesses):
-            raise DataError(f"{what} {formula} is undefined {_place(structure, samples, xs, formula, int(bad.argmax()))}")
+            raise DataError(
+                f"{what} {formula} is undefined {_place(structure, samples, xs, formula, int(bad.argmax()))}"
+            )
         xs = np.where(bad[:, None], xs, moved)
     return xs
 
 
 def _place(structure: Structure, samples: Samples, xs: np.ndarray, formula: Any, index: int) -> str:
     run = int(samples.run[index])
-    row = index - int(np.searchsorted(samples.run, run)) + 1
+    row = index - int(np.searchsorted(samples.run, run))
     values = zip(structure.variables, [*xs[index], *samples.us[index]], strict=True)
     shown = ", ".join(f"{symbol} = {value:.6g}" for symbol, value in values if formula.has(symbol))
-    where = f"row {row}" + (f" of run {run + 1}" if samples.run[-1] else "")
+    where = f"row {row}" + (f" of run {run}" if samples.run[-1] else "")
     return f"on the data at {where} (time {samples.ts[index]:.6g}), where {shown}; check the formula and that column"

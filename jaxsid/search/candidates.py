@@ -30,10 +30,15 @@ def terms_of(structure: Structure, functions: Iterable[Priced], direction: Direc
     ]
 
 
-def in_blocks(fit: Fit, base: Sequence[Priced], more: dict[Direction, list[Priced]]) -> Iterator[list[Term]]:
+def in_blocks(
+    fit: Fit, base: Sequence[Priced], more: dict[Direction, list[Priced]]
+) -> Iterator[list[Term]]:
     """All candidates at once if they fit, or else by direction, each block with all of `base`."""
     structure, room = fit.structure, max(BLOCK - fit.size - 4, 60)
-    offered = [(terms_of(structure, base, d), terms_of(structure, more.get(d, []), d)) for d in structure.directions]
+    offered = [
+        (terms_of(structure, base, d), terms_of(structure, more.get(d, []), d))
+        for d in structure.directions
+    ]
     everything = [term for own, extra in offered for term in (*own, *extra)]
     if len(everything) <= room or (len(everything) <= 2 * BLOCK and not more):
         yield everything
@@ -54,8 +59,12 @@ def involved(fit: Fit, screen: bool = True) -> dict[Direction, Values]:
         return dict.fromkeys(structure.directions, values)
     dependent, chosen = dependent_variables(fit, level=1e-3), {}
     for direction in structure.directions:
-        used = [z for state, _ in direction.vector for z in (structure.states[state], *dependent[state])]
-        used += [z for t in fit.terms if t.direction == direction for z in values if t.function.has(z)]
+        used = [
+            z for state, _ in direction.vector for z in (structure.states[state], *dependent[state])
+        ]
+        used += [
+            z for t in fit.terms if t.direction == direction for z in values if t.function.has(z)
+        ]
         kept = list(dict.fromkeys(used))[: FEW_VARIABLES + 2]
         chosen[direction] = {z: data for z, data in values.items() if z in kept}
     return chosen
@@ -64,15 +73,26 @@ def involved(fit: Fit, screen: bool = True) -> dict[Direction, Values]:
 def unusual_functions(fit: Fit, values: Values, base: Sequence[Priced]) -> list[Priced]:
     """Higher powers, and functions without constants, times a variable or a wave."""
     variables = tuple(values)
-    linear, waves, plain = monomials(variables, 1), families.waves(values), families.plain_functions(values)
-    offered = times([*waves, *plain], linear) + times(waves, waves, rebate=3)
+    linear, waves, plain = (
+        monomials(variables, 1),
+        families.waves(values),
+        families.plain_functions(values),
+    )
+    offered = [
+        *waves,
+        *plain,
+        *times([*waves, *plain], linear[1:], rebate=-2),
+        *times(waves, waves, rebate=1),
+    ]
     offered += monomials(variables, 5 if len(variables) <= FEW_VARIABLES else 3)
     # Terms that are already there grow by one more factor, with their constants as tuned.
     inside = {term.function: term.price for term in fit.terms if not term.function.is_polynomial()}
     factors = [*linear[1:], *((wave, price - 2) for wave, price in waves)]
-    offered += times(list(inside.items()), factors)
+    offered += times(list(inside.items()), factors, rebate=-2)
     if len(variables) <= 2 or fit.loose_states:
-        offered += times(plain, waves, rebate=3)
+        reciprocals = [(f, price) for f, price in plain if (1 / f).is_Symbol]
+        offered += times(reciprocals, monomials(variables, 2)[len(linear) :], rebate=-1)
+        offered += times(plain, waves, rebate=1)
     cheapest = dict(sorted(offered, key=lambda pair: -pair[1]))
     for function, _ in base:
         cheapest.pop(function, None)
@@ -84,4 +104,6 @@ def unusual_functions(fit: Fit, values: Values, base: Sequence[Priced]) -> list[
 def defined(functions: Sequence[Priced], values: dict[Any, Any]) -> list[Priced]:
     """Those that are finite at `values`."""
     results = evaluate((function for function, _ in functions), values, np)
-    return [pair for pair, result in zip(functions, results, strict=True) if np.isfinite(result).all()]
+    return [
+        pair for pair, result in zip(functions, results, strict=True) if np.isfinite(result).all()
+    ]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .fitting import DEBUG, Fit, refit, settle, show
+from .fitting import Fit, refit, settle
 from .forecasting import Forecasts, forecast, longest_stretch, period
 from .survey import Survey
 
@@ -42,13 +42,15 @@ def by_size(best: Fit, others: Iterable[Fit]) -> dict[int, Fit]:
     return found
 
 
-def simplest(best: Fit, others: Iterable[Fit], champions: Iterable[Fit]) -> tuple[Fit, dict[Fit, float]]:
+def simplest(
+    best: Fit, others: Iterable[Fit], champions: Iterable[Fit]
+) -> tuple[Fit, dict[Fit, float]]:
     """The smallest model that forecasts not clearly worse than any, and the error of each one tried.
 
     They are `best`, ever smaller ones from `others` or by backward elimination, and `champions`.
     """
     record, known = best.record, by_size(best, others)
-    far = max(period(record), 0.3 * longest_stretch(record))
+    far = max(period(record), 0.6 * longest_stretch(record))
     horizon = _useful_horizon(best, far)
     errors: dict[Fit, np.ndarray] = {}
     sound: list[Fit] = []
@@ -57,7 +59,6 @@ def simplest(best: Fit, others: Iterable[Fit], champions: Iterable[Fit]) -> tupl
         ahead = forecast(polished(fit, horizon), horizon, held_out=True)
         errors[fit] = ahead.by_start(horizon)
         sound.extend([fit] * (not ahead.diverged))
-        if DEBUG: print(fit.size, f"{errors[fit].mean():.5f} h={horizon:.3g}", ahead.diverged, show(fit)[:150])
         return errors[fit].mean()
 
     fit, failures = best, 0
@@ -84,7 +85,9 @@ def simplest(best: Fit, others: Iterable[Fit], champions: Iterable[Fit]) -> tupl
         # With white innovations the likelihood is sound. It yields only where nothing is at stake.
         return np.abs(errors[fit] - errors[first]).mean() <= NEGLIGIBLE
 
-    chosen = min(filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()), default=best)
+    chosen = min(
+        filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()), default=best
+    )
     return chosen, {fit: each.mean() for fit, each in errors.items()}
 
 
@@ -119,14 +122,15 @@ def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ())
     best, least = fit, 0.7 * before
     for start in [fit, *(start for start in starts if start.terms == fit.terms)]:
         xs = fit.xs if start is fit else start.xs[start.record.at_samples][record.sample]
-        shot = settle(fit.structure, cut, start.values, xs, noise, iterations=20 if fit.terms else 60)
+        shot = settle(
+            fit.structure, cut, start.values, xs, noise, iterations=20 if fit.terms else 60
+        )
         if not np.isfinite(shot.deviance):
             continue
         estimate = fit.estimate._replace(parameters=shot.estimate.parameters, xs=shot.estimate.xs)
         moved = estimate.parameters - fit.estimate.parameters
         covariance = fit.covariance + np.outer(moved, moved)
-        trial = replace(fit, estimate=estimate, covariance=covariance, polished=True)
+        trial = replace(fit, estimate=estimate, covariance=covariance, shot=shot)
         if (after := forecast(trial, horizon).error(horizon)) < least:
             best, least = trial, after
-        if DEBUG: print("   polish", horizon, before, after)
     return best

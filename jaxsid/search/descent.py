@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from .choice import NEGLIGIBLE, by_size, simplest, smaller
-from .fitting import DEBUG, Fit, refit
+from .fitting import Fit, refit
 from .forecasting import forecast, period
 from .revision import revise
 from .survey import Choice, Survey, surveys
@@ -47,7 +47,6 @@ class Search:
             self.fits[key] = fit
         if first or fit.excess(self.best) < (-1 if fit.imperfect else -0.05):
             self.best, self.surveys = fit, []
-            if DEBUG: print("   ^ best")
 
     def attempt(self, survey: Survey, choice: Choice) -> Fit:
         """Fit a choice in full, unless that was done before."""
@@ -62,13 +61,16 @@ class Search:
     def judge(self, survey: Survey, choices: Iterable[Choice], most: int = 3) -> None:
         """Fit the most promising of the choices in full."""
         nearly_exact = 0.02 * survey.misfit
-        choices = [c for c in choices if len(c.coefficients) <= self._budget or c.misfit < nearly_exact]
+        choices = [
+            c for c in choices if len(c.coefficients) <= self._budget or c.misfit < nearly_exact
+        ]
         ranked = sorted({frozenset(c.coefficients): c for c in choices}.values(), key=_promise)
-        leading = [choice for choice in ranked[:5] if choice.promise < max(ranked[0].promise, 0) + 30]
+        leading = [
+            choice for choice in ranked[:5] if choice.promise < max(ranked[0].promise, 0) + 30
+        ]
         distinct = {frozenset(c.coefficients): c for c in [*map(survey.pruned, leading), *leading]}
         fresh = [choice for key, choice in distinct.items() if key not in self.fits]
         for choice in sorted(fresh, key=_promise)[:most]:
-            if DEBUG: print(f"   promise {choice.promise:.1f}")
             if self.fits and not choice.promise < MARGIN + self.best.excess(survey.fit):
                 break
             self.attempt(survey, choice)
@@ -92,22 +94,36 @@ class Search:
     def finish(self) -> list[Fit]:
         """The chosen fit, then its nearest rivals by rising size."""
         chosen = best = self.best
+        surveys = [survey for survey in self.surveys if survey.noise is None]
+        near = [c for survey in surveys for c in survey.weighed.values() if c.promise < MARGIN]
+        # Many terms that others could replace are an approximation, not a law.
+        arbitrary = _crowded(best, _CROWDED - 2) and any(
+            c.coefficients.keys() ^ {*best.terms} for c in near
+        )
         unusual = _crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
-        if best.terms and (best.imperfect or (best.loose_states and unusual) or forecast(best, period(best.record)).diverged):
+        doubtful = best.imperfect or (best.loose_states and unusual) or (arbitrary and unusual)
+        if best.terms and (doubtful or forecast(best, period(best.record)).diverged):
             chosen, compared = simplest(best, self.fits.values(), self._champions)
         else:
             compared = {}
         known = by_size(chosen, self.fits.values()) | {fit.size: fit for fit in [*compared, chosen]}
         if min(known) == chosen.size and (fit := smaller(chosen, iterations=5)):
             known[fit.size] = fit
-        surveys = [survey for survey in self.surveys if survey.noise is None]
-        larger = [c for s in surveys for c in s.weighed.values() if len(c.coefficients) > len(best.terms)]
+        larger = [
+            c for s in surveys for c in s.weighed.values() if len(c.coefficients) > len(best.terms)
+        ]
         if max(known) == chosen.size and larger:
-            known = by_size(chosen, [*known.values(), refit(best, min(larger, key=_promise).coefficients, iterations=3)])
+            known = by_size(
+                chosen,
+                [
+                    *known.values(),
+                    refit(best, min(larger, key=_promise).coefficients, iterations=3),
+                ],
+            )
         sizes = sorted(known)
         place, reach = sizes.index(chosen.size), 2 if compared else 1
-        near = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
-        return [chosen, *(known[size] for size in near)]
+        rivals = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
+        return [chosen, *(known[size] for size in rivals)]
 
     def _simplify(self) -> None:
         """Take the simplest model that forecasts, and from now on allow few more terms than it has."""
@@ -120,7 +136,6 @@ class Search:
     def _improve(self, block: Sequence[Term], thorough: bool) -> None:
         fit = self.best
         for survey in surveys(fit, block):
-            if DEBUG: print("survey", len(block), f"{survey.misfit:.0f} {survey.least_misfit:.0f}")
             self.surveys.append(survey)
             self.judge(survey, _proposals(survey, thorough))
             if self.best is fit:
@@ -138,8 +153,8 @@ class Search:
             self.offer(fit)
 
 
-def _crowded(fit: Fit) -> bool:
-    return max(Counter(term.direction for term in fit.terms).values(), default=0) > _CROWDED
+def _crowded(fit: Fit, most: int = _CROWDED) -> bool:
+    return max(Counter(term.direction for term in fit.terms).values(), default=0) > most
 
 
 def _promise(choice: Choice) -> float:

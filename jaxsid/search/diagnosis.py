@@ -26,8 +26,13 @@ def confidence(fit: Fit, surveys: Sequence[Survey]) -> np.ndarray:
     own = Survey(fit, ())
     choices: list[Choice] = [c for survey in surveys for c in survey.weighed.values()]
     if own.usable:
-        choices += [own.weigh([other for other in fit.terms if other is not term]) for term in fit.terms]
-    gaps = [min((c.promise for c in choices if term not in c.coefficients), default=0) for term in fit.terms]
+        choices += [
+            own.weigh([other for other in fit.terms if other is not term]) for term in fit.terms
+        ]
+    gaps = [
+        min((c.promise for c in choices if term not in c.coefficients), default=0)
+        for term in fit.terms
+    ]
     return np.append(1 / (1 + np.exp(-np.maximum(gaps, 0) / 2)), np.ones(len(fit.constants)))
 
 
@@ -36,7 +41,9 @@ def _probes(fit: Fit) -> tuple[dict[Any, np.ndarray], dict[Any, np.ndarray]]:
     rows = fit.record.at_samples[:: 1 + len(fit.record.at_samples) // _PROBES]
     rng = np.random.default_rng(0)
     along = {symbol: data[rows] for symbol, data in fit.visited.items()}
-    return along, {symbol: rng.uniform(data.min(), data.max(), _PROBES) for symbol, data in along.items()}
+    return along, {
+        symbol: rng.uniform(data.min(), data.max(), _PROBES) for symbol, data in along.items()
+    }
 
 
 def _relation(fit: Fit) -> Any:
@@ -48,22 +55,45 @@ def _relation(fit: Fit) -> Any:
     record, (along, box) = fit.record, _probes(fit)
     moving = [symbol for symbol, data in along.items() if np.ptp(data) > 1e-9 * np.abs(data).max()]
     entries = [entry for term in fit.terms for _, entry in term.vector]
-    parts = [part for entry in entries for part in sympy.Add.make_args(entry.expand() if fit.structure.constrained else entry)]
-    degree = max((sum(p for b, p in part.as_powers_dict().items() if b in along and p.is_Integer) for part in parts), default=0)
-    noise = np.sqrt(fit.estimate.noise[0] + fit.estimate.noise[1] * record.sizes.magnitude) / record.scale
-    precision = max(5 * float(noise[record.sizes.counts > 0].mean()) / np.sqrt(len(record.at_samples)), 1e-6)
+    parts = [
+        part
+        for entry in entries
+        for part in sympy.Add.make_args(entry.expand() if fit.structure.constrained else entry)
+    ]
+    degree = max(
+        (
+            sum(p for b, p in part.as_powers_dict().items() if b in along and p.is_Integer)
+            for part in parts
+        ),
+        default=0,
+    )
+    noise = (
+        np.sqrt(fit.estimate.noise[0] + fit.estimate.noise[1] * record.sizes.magnitude)
+        / record.scale
+    )
+    precision = max(
+        5 * float(noise[record.sizes.counts > 0].mean()) / np.sqrt(len(record.at_samples)), 1e-6
+    )
     for order in range(1, int(degree) + 1):
         functions = [function for function, _ in monomials(tuple(moving), order)]
         if len(moving) < 2 or len(functions) > min(_MOST_MONOMIALS, len(along[moving[0]]) / 3):
             break
         on_data, in_box = (np.array(evaluate(functions, values, np)).T for values in (along, box))
         sizes = np.linalg.norm(in_box, axis=0)
-        whitener = np.linalg.pinv(np.linalg.qr(in_box / sizes, mode="r")) * np.sqrt(_PROBES / len(on_data))
+        whitener = np.linalg.pinv(np.linalg.qr(in_box / sizes, mode="r")) * np.sqrt(
+            _PROBES / len(on_data)
+        )
         _, thinness, axes = np.linalg.svd(on_data / sizes @ whitener, full_matrices=False)
         if (thin := thinness < min(precision, 0.02)).any():
             weights = _sparsest(whitener @ axes[thin].T)
             weights = weights / sizes / (weights / sizes)[np.flatnonzero(weights)[-1]]
-            return sympy.Add(*(sympy.Float(w, 3) * f if w != 1 else f for w, f in zip(weights, functions, strict=True) if w))
+            return sympy.Add(
+                *(
+                    sympy.Float(w, 3) * f if w != 1 else f
+                    for w, f in zip(weights, functions, strict=True)
+                    if w
+                )
+            )
     return None
 
 
@@ -96,9 +126,17 @@ def _rival(fit: Fit, surveys: Sequence[Survey]) -> str | None:
     close = [choice for choice in close if not {*fit.terms} <= choice.coefficients.keys()]
     own = field({term: fit.values[term] for term in fit.terms}) if close else 0
     for choice in sorted(close, key=lambda choice: choice.promise)[:5]:
-        if (np.nanmean((field(choice.coefficients) - own) ** 2, 1) > 0.04 * np.nanmean(own**2, 1)).any():
-            lost, new = ({*a} - {*b} for a, b in itertools.permutations([fit.terms, choice.coefficients]))
-            return f"with {_listed(fit, new, values)} in place of {_listed(fit, lost, values)}" if new else f"without {_listed(fit, lost, values)}"
+        if (
+            np.nanmean((field(choice.coefficients) - own) ** 2, 1) > 0.04 * np.nanmean(own**2, 1)
+        ).any():
+            lost, new = (
+                {*a} - {*b} for a, b in itertools.permutations([fit.terms, choice.coefficients])
+            )
+            return (
+                f"with {_listed(fit, new, values)} in place of {_listed(fit, lost, values)}"
+                if new
+                else f"without {_listed(fit, lost, values)}"
+            )
     return None
 
 
@@ -112,8 +150,10 @@ def _inseparable(named: Named, user_names: set[str]) -> list[str]:
     model, covariance = named.model, named.covariance
     errors = np.sqrt(covariance.diagonal())
     alone = 1 / (np.linalg.norm(named.fit.triangle[:, named.order], axis=0) + 1e-300)
-    vague = (errors > np.abs(model.parameters)) & ((errors > 30 * alone) | (alone > 3 * errors))
-    return [name for name, flag in zip(model.names, vague, strict=True) if flag and name in user_names]
+    vague = (errors > np.abs(model.parameters) / 2) & ((errors > 30 * alone) | (alone > 3 * errors))
+    return [
+        name for name, flag in zip(model.names, vague, strict=True) if flag and name in user_names
+    ]
 
 
 def not_identifiable(named: Named, surveys: Sequence[Survey], user_names: set[str]) -> str | None:
@@ -171,11 +211,18 @@ def not_conserved(named: Named, given: int) -> str | None:
     variances = np.where(record.sizes.counts > 0, variances, fit.corrected.variance[: len(record)])
     falling = [] if model.decreasing is None else [model.decreasing]
     for index, quantity in enumerate([*model.invariants[:given], *falling]):
-        level, *gradient = evaluate([quantity, *(derivative(quantity, x) for x in fit.structure.states)], values, np)
+        level, *gradient = evaluate(
+            [quantity, *(derivative(quantity, x) for x in fit.structure.states)], values, np
+        )
         slopes = np.transpose(gradient) ** 2
-        noise, size = (np.sqrt(np.nanmedian((slopes * each).sum(1))) for each in (variances, record.scale**2))
+        noise, size = (
+            np.sqrt(np.nanmedian((slopes * each).sum(1))) for each in (variances, record.scale**2)
+        )
         runs = np.split(level, np.flatnonzero(record.mesh.fresh)[1:])
-        rises = (run - np.fmin.accumulate(run) if index >= given else np.abs(run - run[0]) for run in runs)
+        rises = (
+            run - np.fmin.accumulate(run) if index >= given else np.abs(run - run[0])
+            for run in runs
+        )
         drift = max(np.nanmax(rise, initial=0) for rise in rises)
         if drift > max(2 * noise, 1e-3 * size):
             numbers = {sympy.Symbol(name): sympy.Float(v, 4) for name, v in model.constants.items()}

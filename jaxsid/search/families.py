@@ -15,10 +15,10 @@ from sympy import Abs, cos, exp, log, sign, sin, sqrt, tanh
 from .terms import Constant
 
 DEGREE_PRICE = 1.5
+# On top of that for each degree past the third.
+_HIGH_DEGREE_PRICE = 3.0
 # For a term that the user suggested.
 REQUESTED_PRICE = 1.5
-from .pricing import P
-X=P.get('x',5.0);W=P.get('w',2.0)
 
 # A function and its price.
 Priced = tuple[Any, float]
@@ -29,7 +29,7 @@ Values = Mapping[sympy.Symbol, np.ndarray]
 def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced, ...]:
     """Every monomial up to `degree`, by rising degree."""
     return tuple(
-        (sympy.Mul(*factors), DEGREE_PRICE * count + P['high'] * max(count - 3, 0))
+        (sympy.Mul(*factors), DEGREE_PRICE * count + _HIGH_DEGREE_PRICE * max(count - 3, 0))
         for count in range(degree + 1)
         for factors in itertools.combinations_with_replacement(variables, count)
     )
@@ -37,7 +37,7 @@ def monomials(variables: tuple[sympy.Symbol, ...], degree: int) -> tuple[Priced,
 
 def times(left: Sequence[Priced], right: Sequence[Priced], rebate: float = 0) -> list[Priced]:
     """Every product of a function from each side, at the sum of their prices."""
-    return [(_product(f, g), p + q - rebate + (P['prod'] if q and not len(f.free_symbols)>1 else 0)) for (f, p), (g, q) in itertools.product(left, right)]
+    return [(_product(f, g), p + q - rebate) for (f, p), (g, q) in itertools.product(left, right)]
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -52,9 +52,9 @@ def _is_angle(values: np.ndarray) -> bool:
 
 def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
-    angles = [(z, 3.0+P['w']) for z, data in values.items() if _is_angle(data)]
+    angles = [(z, 7.0) for z, data in values.items() if _is_angle(data)]
     degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
-    angles += [(sympy.pi * z / 180, 14.0) for z in degrees]
+    angles += [(sympy.pi * z / 180, 16.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
 
 
@@ -63,20 +63,32 @@ def plain_functions(values: Values) -> list[Priced]:
     found = []
     for (y, first), (z, second) in itertools.combinations(values.items(), 2):
         if _is_angle(first - second):
-            found += [(sin(y - z), 5.0), (cos(y - z), 6.0)]
+            found += [(sin(y - z), 11.0), (cos(y - z), 12.0)]
     for z, data in values.items():
-        low, high = data.min(), data.max()
+        low, high, functions = data.min(), data.max(), []
         if max(-low, high) < 30 and high - low > 0.2:
-            found += [(exp(z), 6.0), (exp(-z), 6.0)]
+            functions += [exp(z), exp(-z)]
         if low > 0:
-            found += [(log(z), 6.0), (sqrt(z), 6.0)]
-        if low > 0 or high < 0:
-            found += [(1 / z, 6.0), (1 / z**2, 8.0)]
+            functions += [log(z), sqrt(z)]
         if low < 0 < high:
-            found += [(Abs(z), 6.0), (sign(z), 6.0)]
-        if _is_angle(data):
-            found += [(f, 8.0) for f, pole in [(sin(z) / cos(z), np.cos), (cos(z) / sin(z), np.sin)] if np.ptp(np.sign(pole(data))) == 0]
-    return [(f,p+P['x']) for f,p in found]
+            functions += [Abs(z), sign(z)]
+        found += [(function, 12.0) for function in functions]
+        if low > 0 or high < 0:
+            found += [(1 / z, 10.0), (1 / z**2, 14.0)]
+        for ratio, divisor in [(sin(z) / cos(z), np.cos(data)), (cos(z) / sin(z), np.sin(data))]:
+            if _is_angle(data) and np.ptp(np.sign(divisor)) == 0:
+                found.append((ratio, 14.0))
+    return found
+
+
+def periods(times: np.ndarray, series: np.ndarray) -> list[float]:
+    """The periods of the three highest peaks in the spectrum of some columns."""
+    order, grid = np.argsort(times), np.linspace(times.min(), times.max(), len(times))
+    even = np.array([np.interp(grid, times[order], column[order]) for column in series.T])
+    even = (even - even.mean(1, keepdims=True)) * np.hanning(len(grid))
+    power = (np.abs(np.fft.rfft(even, 8 * len(grid))) ** 2).sum(0)
+    peaks = np.flatnonzero((power[1:-1] > power[2:]) & (power[1:-1] > power[:-2])) + 1
+    return list(8 * np.ptp(times) / peaks[np.argsort(-power[peaks])[:3]])
 
 
 class Shape(NamedTuple):
@@ -143,11 +155,13 @@ def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
         yield "wave", positive(turn / span)
 
 
-def shapes(values: Values, periods: Mapping[Any, list[float]]) -> list[Shape]:
+def shapes(values: Values, cycles: Mapping[Any, list[float]]) -> list[Shape]:
     """Members of the families with a constant inside, where they are defined on the data."""
     varying = {z: data for z, data in values.items() if np.ptp(data) > 1e-6 * np.abs(data).max()}
     members = [((z,), guess) for z, data in varying.items() for guess in _guesses(data)]
-    members += [((z,), ("wave", Constant(2 * np.pi / each, 0))) for z in periods for each in periods[z]]
+    members += [
+        ((z,), ("wave", Constant(2 * np.pi / each, 0))) for z in cycles for each in cycles[z]
+    ]
     positive = {z: data for z, data in varying.items() if data.min() >= 0}
     for (y, first), (z, second) in itertools.combinations(positive.items(), 2):
         for share in (0.1, 1):

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from ..numerics.least_squares import solve_triangle
 from ..solvers.iteration import SETTLED, Estimate, Proposal, begin, improve, trust_box
-from ..solvers.whitening import Corrected
+from ..solvers.whitening import Corrected, Point
 from .pricing import coefficient_scales, price_of
 from .record import Record
 from .structure import Structure
@@ -42,8 +42,8 @@ class Fit:
     corrected: Corrected
     # The filter's covariance and mean at the last node.
     end: tuple[np.ndarray, np.ndarray]
-    # The parameters and states were refined by shooting, after the rest was found.
-    polished: bool = False
+    # The fit by shooting whose parameters and states replaced the likelihood's here, if any.
+    shot: "Fit | None" = None
 
     @property
     def size(self) -> int:
@@ -53,7 +53,9 @@ class Fit:
     @functools.cached_property
     def values(self) -> dict[Any, float]:
         """The coefficient of each term and the value of each constant."""
-        return dict(zip((*self.terms, *self.constants), self.estimate.parameters.tolist(), strict=False))
+        return dict(
+            zip((*self.terms, *self.constants), self.estimate.parameters.tolist(), strict=False)
+        )
 
     @property
     def xs(self) -> Float[np.ndarray, "nodes dim"]:
@@ -80,20 +82,6 @@ class Fit:
     def _freedom(self) -> np.ndarray:
         return np.asarray(self.estimate.noise[2] * self.corrected.pulls[1, 2])
 
-    def periods(self, values: Mapping[Any, np.ndarray]) -> dict[Any, list[float]]:
-        """For each variable that only rises, such as time, the periods that the defects show."""
-        found, record = {}, self.record
-        for symbol, data in values.items():
-            if self.loose_states and (np.diff(data)[~record.mesh.fresh[1:]] > 0).all():
-                order, grid = np.argsort(data), np.linspace(data.min(), data.max(), len(data))
-                found[symbol] = []
-                for series in (self.xs / record.scale, np.asarray(self.corrected.innovations)):
-                    even = np.array([np.interp(grid, data[order], column[order]) for column in series.T])
-                    power = (np.abs(np.fft.rfft(even - even.mean(1, keepdims=True), 8 * len(grid))) ** 2).sum(0)
-                    peaks = np.flatnonzero((power[1:-1] > power[2:]) & (power[1:-1] > power[:-2])) + 1
-                    found[symbol] += list(8 * np.ptp(data) / peaks[np.argsort(-power[peaks])[:3]])
-        return found
-
     @property
     def deviance(self) -> float:
         """−2 log of the marginal likelihood."""
@@ -102,22 +90,41 @@ class Fit:
     @functools.cached_property
     def price(self) -> float:
         """What the model costs for its complexity."""
-        return self.price_of(self.terms, self.estimate.parameters, self.triangle[:, : self.size], self.constants)
+        return self.price_of(
+            self.terms, self.estimate.parameters, self.triangle[:, : self.size], self.constants
+        )
 
-    def price_of(self, terms: Sequence[Term], coefficients: Any, design: np.ndarray, constants: Sequence[sympy.Symbol]) -> float:
+    def price_of(
+        self,
+        terms: Sequence[Term],
+        coefficients: Any,
+        design: np.ndarray,
+        constants: Sequence[sympy.Symbol],
+    ) -> float:
         """The price of a model near this one. `design` has columns for `terms` and `constants`."""
         structure, values = self.structure, self.values
-        inside = {s: values.get(s, structure.constants[s].guess) for s in constants_of(structure, terms)}
+        inside = {
+            s: values.get(s, structure.constants[s].guess) for s in constants_of(structure, terms)
+        }
         scales = coefficient_scales(structure, self.record, self.xs, terms, inside)
         ranges = [max(abs(inside[s]), min(structure.constants[s].reach, 1)) for s in constants]
-        return price_of(structure, self.record.rows, terms, coefficients[: len(terms)], np.append(scales, ranges), design)
+        return price_of(
+            structure,
+            self.record.rows,
+            terms,
+            coefficients[: len(terms)],
+            np.append(scales, ranges),
+            design,
+        )
 
     @functools.cached_property
     def correlation(self) -> float:
         """How many innovations carry the information of one: 1 unless they are correlated."""
         innovations = np.asarray(self.corrected.innovations)[self.record.at_samples]
         used = self.record.used
-        return max(_correlation_time(e[rows]) for e, rows in zip(innovations.T, used.T, strict=True))
+        return max(
+            _correlation_time(e[rows]) for e, rows in zip(innovations.T, used.T, strict=True)
+        )
 
     @functools.cached_property
     def imperfect(self) -> bool:
@@ -130,7 +137,9 @@ class Fit:
         Correlated innovations overstate the evidence, so the difference in deviance is discounted
         by the redundancy of the closer fit. That is 1 for a model that leaves only white noise.
         """
-        if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(self.price + other.price):
+        if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(
+            self.price + other.price
+        ):
             return -np.inf if np.isfinite(self.deviance) and np.isfinite(self.price) else np.inf
         closer = min(self, other, key=lambda fit: fit.deviance)
         return (self.deviance - other.deviance) / closer.correlation + self.price - other.price
@@ -162,6 +171,7 @@ def settle(
     xs: Float[np.ndarray, "nodes dim"],
     noise: Float[np.ndarray, "3 dim"],
     *,
+    hindsight: np.ndarray | None = None,
     iterations: int = _ITERATIONS,
     hopeless: float = np.inf,
 ) -> Fit:
@@ -188,17 +198,23 @@ def settle(
         # Constants that the data cannot separate would otherwise run off together.
         anchors = np.where(keep, 1 / (_LOOSEST * (np.abs(parameters) + reach) + 1e-300), 0)
         anchored = np.vstack([triangle, np.eye(width, width + 1) * anchors[:, None]])
-        change, covariance, result = _solve(anchored, keep, *trust_box(parameters, lower, upper, reach))
+        change, covariance, result = _solve(
+            anchored, keep, *trust_box(parameters, lower, upper, reach)
+        )
         return Proposal(change, covariance, keep, result)  # type: ignore[arg-type]
 
+    xs = record.pad(xs)
     on_device = jax.device_put(field)
-    estimate: Any = begin(record.pad(xs), np.clip(parameters, lower, upper), noise)  # type: ignore[arg-type]
+    estimate: Any = begin(
+        Point(
+            xs, np.clip(parameters, lower, upper), noise, 0 * xs if hindsight is None else hindsight
+        )
+    )  # type: ignore[arg-type]
     last: Any = None
     for count in itertools.count(1):
         estimate, *_ = step = improve(on_device, record.pieces, record.sizes, estimate, propose)
         if count == 1 or np.isfinite(estimate.deviance):
             last = step
-        STAT[0]+=1
         stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
         lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
         if stuck or lost or estimate.unrest < SETTLED or count >= iterations:
@@ -208,23 +224,30 @@ def settle(
     if unchecked and count > 1:
         # The last step was never checked, and may have left the field's domain.
         estimate = estimate._replace(
-            xs=estimate.xs - estimate.shift, parameters=estimate.parameters - estimate.change, shift=0 * estimate.shift
+            xs=estimate.xs - estimate.shift,
+            parameters=estimate.parameters - estimate.change,
+            shift=0 * estimate.shift,
         )
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
-    fit = Fit(structure, record, terms, constants, field, estimate, np.asarray(proposal.covariance), np.asarray(whitened.triangle), corrected, end)
-    if DEBUG: print(f"  [{count:2d}x{len(record)}] dev {fit.deviance:.1f} +{fit.price:.0f} = {fit.deviance+fit.price:.1f} tau {fit.correlation:.1f}", show(fit), np.array2string(np.sqrt(estimate.noise*[[1],[0],[0]]/record.scale**2+estimate.noise*[[0],[1],[0]]+estimate.noise*[[0],[0],[1]]*record.sizes.duration/record.scale**2).ravel(),formatter={'float':lambda v:f"{v:.0e}"}))
-    return fit
+    return Fit(
+        structure,
+        record,
+        terms,
+        constants,
+        field,
+        estimate,
+        np.asarray(proposal.covariance),
+        np.asarray(whitened.triangle),
+        corrected,
+        end,
+    )
 
-import os
-DEBUG=os.environ.get("DEBUG"); STAT=[0,0]
-def show(fit):
-    v=fit.values
-    num={s:sympy.Float(v[s],3) for s in fit.constants}
-    return " | ".join(" ".join(f"{v[t]:+.3g}*{t.function.xreplace(num)}" for t in fit.terms if t.direction==d) for d in fit.structure.directions)+str({s:n for s,n in num.items() if ' ' not in s.name} or '')
 
-
-def refit(fit: Fit, coefficients: Mapping[Term, float], noise: np.ndarray | None = None, **options: Any) -> Fit:
+def refit(
+    fit: Fit, coefficients: Mapping[Term, float], noise: np.ndarray | None = None, **options: Any
+) -> Fit:
     """Other terms on the same record, starting from the states and constants of `fit`."""
     values = {**coefficients, **{symbol: fit.values[symbol] for symbol in fit.constants}}
-    noise = np.asarray(fit.estimate.noise) if noise is None else noise
+    if noise is None:
+        noise, options["hindsight"] = np.asarray(fit.estimate.noise), fit.estimate.hindsight
     return settle(fit.structure, fit.record, values, fit.xs, noise, **options)

@@ -65,7 +65,9 @@ def _advance(
             start, end, slope = carry
             start, share = jnp.where(index % 4 == 0, end, start), shares[index % 4]
             inputs = inputs_at(us, (index // 4 + share) / count).T
-            slope = program.run(weights, jnp.vstack([start + share * h * slope, inputs]))[field.values]
+            slope = program.run(weights, jnp.vstack([start + share * h * slope, inputs]))[
+                field.values
+            ]
             return start, end + parts[index % 4] * h * slope, slope
 
         xs = lax.fori_loop(0, 4 * count, stage, (xs, xs, jnp.zeros_like(xs)))[1]
@@ -82,7 +84,9 @@ def longest_stretch(record: Record) -> float:
 def period(record: Record) -> float:
     """The time of one typical swing, but at most half the record and at least two samples."""
     steps, longest = record.samples.steps, longest_stretch(record)
-    return min(max(min(2 * np.pi / record.rate, longest / 2), 2 * np.median(steps[steps > 0])), longest)
+    return min(
+        max(min(2 * np.pi / record.rate, longest / 2), 2 * np.median(steps[steps > 0])), longest
+    )
 
 
 def forecast(fit: Fit, horizon: float, held_out: bool = False) -> Forecasts:
@@ -108,15 +112,21 @@ def forecast(fit: Fit, horizon: float, held_out: bool = False) -> Forecasts:
     stiffness = np.nan_to_num(mesh.steps * np.sqrt(np.abs(jacobians @ jacobians).sum(2).max(1)))
     substeps = np.clip(np.ceil(2 * stiffness), 1, _MOST_SUBSTEPS).astype(np.int32)
     parameters = np.repeat(np.asarray(fit.estimate.parameters)[:, None], _LANES, 1)
-    if held_out and fit.size and not fit.polished:
+    if held_out and fit.size and not fit.shot:
         parameters[: fit.size] += _held_out(fit, starts, ends)
     field, parameters, xs = jax.device_put((fit.field, parameters, fit.xs[starts].T))
     paths = []
-    for part, active in zip(np.split(nodes, len(nodes) // PIECE), np.split(live, len(nodes) // PIECE), strict=True):
+    for part, active in zip(
+        np.split(nodes, len(nodes) // PIECE), np.split(live, len(nodes) // PIECE), strict=True
+    ):
         steps, counts = mesh.steps[part] * active, (substeps[part] * active).max(1)
         paths.append(np.asarray(_advance(field, parameters, xs, steps, mesh.us[part], counts)))
         xs = paths[-1][-1]
-    path, nodes, live = np.concatenate(paths).transpose(0, 2, 1)[:, :used], nodes[:, :used], live[:, :used]
+    path, nodes, live = (
+        np.concatenate(paths).transpose(0, 2, 1)[:, :used],
+        nodes[:, :used],
+        live[:, :used],
+    )
 
     low, high = fit.xs.min(0), fit.xs.max(0)
     escaped = ~(np.abs(path - (low + high) / 2) <= _ESCAPED * (high - low + record.scale))
@@ -126,11 +136,13 @@ def forecast(fit: Fit, horizon: float, held_out: bool = False) -> Forecasts:
     return Forecasts(errors, clock[nodes] - clock[starts[:used]], bool(escaped[live].any()))
 
 
-def _held_out(fit: Fit, starts: np.ndarray, ends: np.ndarray) -> Float[np.ndarray, "parameters lanes"]:
+def _held_out(
+    fit: Fit, starts: np.ndarray, ends: np.ndarray
+) -> Float[np.ndarray, "parameters lanes"]:
     """The change in the parameters from one Gauss-Newton step without each stretch's rows."""
     record, estimate, size = fit.record, fit.estimate, fit.size
     changes = np.zeros((size, len(starts)))
-    whitened = whiten(fit.field, record.pieces, estimate.xs, estimate.parameters, estimate.noise, record.sizes.scale)
+    whitened = whiten(fit.field, record.pieces, estimate.point, record.sizes.scale)
     rows = np.nan_to_num(whitened_rows(whitened, [*range(size), -1]), posinf=0, neginf=0)
     errors = np.sqrt(fit.covariance.diagonal()[:size])
     units = np.where(errors > 0, errors, 1)

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 
 from ..numerics.errors import DataError
 from . import families
 from .candidates import FEW_VARIABLES, defined, in_blocks, involved, unusual_functions
 from .descent import Search
 from .experiment import Knowledge
-from .families import Priced, Shape, monomials, times
+from .families import Priced, Shape, Values, monomials, times
 from .fitting import Fit
 from .guessing import requested_shapes
 from .structure import Structure
@@ -26,9 +29,13 @@ def first_functions(structure: Structure, knowledge: Knowledge) -> list[Priced]:
     variables, degree = structure.variables, knowledge.degree
     if degree is None:
         highest = 2 if structure.constrained else 3
-        fitting = (d for d in range(highest, 1, -1) if math.comb(len(variables) + d, d) <= _USUAL_FUNCTIONS)
+        fitting = (
+            d for d in range(highest, 1, -1) if math.comb(len(variables) + d, d) <= _USUAL_FUNCTIONS
+        )
         degree = next(fitting, 2 if math.comb(len(variables) + 2, 2) <= MAX_FUNCTIONS else 1)
-    count = math.comb(len(variables) + min(degree, MAX_FUNCTIONS), len(variables)) + len(knowledge.terms)
+    count = math.comb(len(variables) + min(degree, MAX_FUNCTIONS), len(variables)) + len(
+        knowledge.terms
+    )
     if count > MAX_FUNCTIONS:
         raise DataError(
             f"degree {degree} in {len(variables)} variables gives each equation more than "
@@ -41,7 +48,19 @@ def first_functions(structure: Structure, knowledge: Knowledge) -> list[Priced]:
     return list(functions.items())
 
 
-def grow(search: Search, knowledge: Knowledge, progress: Callable[[str], None], screen: bool = True) -> None:
+def _cycles(fit: Fit, values: Values) -> dict[Any, list[float]]:
+    """For each variable that only rises, such as time, the periods that a force in it may have."""
+    series = fit.xs / fit.record.scale, np.asarray(fit.corrected.innovations)[: len(fit.record)]
+    return {
+        z: [period for each in series for period in families.periods(data, each)]
+        for z, data in values.items()
+        if (fit.loose_states or z in fit.structure.inputs) and fit.record.rises(data)
+    }
+
+
+def grow(
+    search: Search, knowledge: Knowledge, progress: Callable[[str], None], screen: bool = True
+) -> None:
     """Search polynomials, then other functions, then functions with constants inside.
 
     `screen` lets a test on copula entropy choose among many variables for the later stages.
@@ -52,8 +71,18 @@ def grow(search: Search, knowledge: Knowledge, progress: Callable[[str], None], 
 
     def tuned(fit: Fit) -> list[Priced]:
         """Functions whose constants the fit has found, which any equation may now share."""
-        own = [f for shape in shapes if shape.constants.keys() <= {*fit.constants} for f in shape.functions]
-        return times(own, monomials(structure.variables, int(open_ended and len(structure.variables) <= FEW_VARIABLES)))
+        own = [
+            f
+            for shape in shapes
+            if shape.constants.keys() <= {*fit.constants}
+            for f in shape.functions
+        ]
+        return times(
+            own,
+            monomials(
+                structure.variables, int(open_ended and len(structure.variables) <= FEW_VARIABLES)
+            ),
+        )
 
     def plain_blocks(fit: Fit) -> Iterator[list[Term]]:
         return in_blocks(fit, defined([*base, *tuned(fit)], fit.everywhere), {})
@@ -72,7 +101,10 @@ def grow(search: Search, knowledge: Knowledge, progress: Callable[[str], None], 
             if requested:
                 own, factors, near = requested_shapes(fit, knowledge), monomials((), 0), base
             else:
-                own, factors = families.shapes(values, fit.periods(values)), monomials(tuple(values), 1)
+                own, factors = (
+                    families.shapes(values, _cycles(fit, values)),
+                    monomials(tuple(values), 1),
+                )
                 near = monomials(tuple(values), 3 if len(values) <= 2 else 2)
             for shape in own:
                 if structure.constants.keys().isdisjoint(shape.constants):

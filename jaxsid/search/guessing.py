@@ -10,7 +10,7 @@ import sympy
 
 from ..models.formula import derivative, evaluate
 from .experiment import Knowledge
-from .families import REQUESTED_PRICE, Shape
+from .families import REQUESTED_PRICE, Shape, periods
 from .fitting import Fit, settle
 from .record import Record
 from .structure import Structure, user_constant
@@ -43,7 +43,9 @@ def balanced_sizes(
         if node.is_Pow and node.exp.is_Number:
             return float(node.exp) * parts[0]
         if node.is_Add or node.func in (sympy.Min, sympy.Max, sympy.Abs):
-            mean = np.mean([p for p, part in zip(parts, node.args, strict=True) if part != 0], axis=0)
+            mean = np.mean(
+                [p for p, part in zip(parts, node.args, strict=True) if part != 0], axis=0
+            )
             rows.extend(p - mean for p, part in zip(parts, node.args, strict=True) if part != 0)
             return mean
         if node.is_Pow:
@@ -81,48 +83,79 @@ def requested_shapes(fit: Fit, knowledge: Knowledge) -> list[Shape]:
         if own := term.free_symbols - {*structure.variables}:
             joined = [group for group in groups if group[0] & own]
             groups = [group for group in groups if group not in joined]
-            groups.append((own.union(*(g[0] for g in joined)), [*(t for g in joined for t in g[1]), term]))
+            groups.append(
+                (own.union(*(g[0] for g in joined)), [*(t for g in joined for t in g[1]), term])
+            )
     shapes = []
     for inside, terms in groups:
         shared = {s: fit.values[s] for s in fit.constants if s in inside}
         symbols = sorted(inside - shared.keys(), key=str)
         given = {s: knowledge.guesses[s.name] for s in symbols if s.name in knowledge.guesses}
         known = _root_mean_squares(fit.visited) | shared | given
-        sizes = balanced_sizes([(t, None) for t in terms], known, {s: 1.0 for s in symbols if s not in given})
+        sizes = balanced_sizes(
+            [(t, None) for t in terms], known, {s: 1.0 for s in symbols if s not in given}
+        )
         factors = (1, 0.3, 3, -1, 0.1, 10, -0.3, -3, 0.03)
         factors = factors[: max(round(_MOST_GUESSES ** (1 / max(len(sizes), 1))), 1)]
         for index, chosen in enumerate(itertools.product(factors, repeat=len(sizes))):
-            guesses = given | {s: sizes[s] * factor for s, factor in zip(sizes, chosen, strict=True)}
+            guesses = given | {
+                s: sizes[s] * factor for s, factor in zip(sizes, chosen, strict=True)
+            }
             own = {s: sympy.Symbol(f"{s.name} {index} requested") for s in symbols}
             constants = {own[s]: user_constant(s.name, knowledge) for s in symbols}
             constants = {
-                own[s]: replace(constants[own[s]], guess=_within(constants[own[s]], guesses[s]), reach=0.1 * abs(guesses[s]))
+                own[s]: replace(
+                    constants[own[s]],
+                    guess=_within(constants[own[s]], guesses[s]),
+                    reach=0.1 * abs(guesses[s]),
+                )
                 for s in symbols
             }
             functions = tuple((term.xreplace(own), REQUESTED_PRICE) for term in terms)
-            values = fit.everywhere | {symbol: constant.guess for symbol, constant in constants.items()}
+            values = fit.everywhere | {
+                symbol: constant.guess for symbol, constant in constants.items()
+            }
             if np.isfinite(evaluate((f for f, _ in functions), values, np)).all():
-                shapes.append(Shape(f"{terms[0]} {index % 3}", functions, constants, requested=True))
+                shapes.append(
+                    Shape(f"{terms[0]} {index % 3}", functions, constants, requested=True)
+                )
     return shapes
 
 
 def guess_unknowns(
-    structure: Structure, record: Record, xs: np.ndarray, noise: np.ndarray, hidden: list[int], knowledge: Knowledge
+    structure: Structure,
+    record: Record,
+    xs: np.ndarray,
+    noise: np.ndarray,
+    hidden: list[int],
+    knowledge: Knowledge,
 ) -> tuple[Record, np.ndarray, np.ndarray]:
     """Give sizes to the hidden states and, in `structure`, guesses to the constants."""
     points = np.hstack([xs, record.mesh.us[:, 2]]).T
     known = _root_mean_squares(dict(zip(structure.variables, points, strict=True)))
-    known |= {s: knowledge.guesses[s.name] for s in structure.constants if s.name in knowledge.guesses}
+    known |= {
+        s: knowledge.guesses[s.name] for s in structure.constants if s.name in knowledge.guesses
+    }
     typical = np.delete(record.scale, hidden).mean()
     unknown = {symbol: 1.0 for symbol in structure.constants if symbol not in known}
-    unknown |= {structure.states[i]: typical for i in hidden if not (record.samples.exact[:, i] & (xs[:, i] != 0)).any()}
+    unknown |= {
+        structure.states[i]: typical
+        for i in hidden
+        if not (record.samples.exact[:, i] & (xs[:, i] != 0)).any()
+    }
     rates = [(entry, record.rate * structure.states[state]) for state, entry in structure.offset]
-    sizes = known | balanced_sizes([*rates, *((q, None) for q in structure.quantities)], known, unknown)
+    sizes = known | balanced_sizes(
+        [*rates, *((q, None) for q in structure.quantities)], known, unknown
+    )
     entries = [entry for _, entry in structure.offset]
     for symbol, constant in structure.constants.items():
         slopes = [derivative(entry, symbol) for entry in entries]
-        linear = any(slope != 0 for slope in slopes) and not any(slope.has(symbol) for slope in slopes)
-        guess = constant.guess if symbol.name in knowledge.guesses else _within(constant, sizes[symbol])
+        linear = any(slope != 0 for slope in slopes) and not any(
+            slope.has(symbol) for slope in slopes
+        )
+        guess = (
+            constant.guess if symbol.name in knowledge.guesses else _within(constant, sizes[symbol])
+        )
         reach = (3 if linear and not hidden else 0.02 if hidden else 0.1) * (abs(guess) or 1)
         structure.constants[symbol] = replace(constant, guess=guess, reach=reach)
     xs, noise, scale, speed = xs.copy(), noise.copy(), record.scale.copy(), record.speed.copy()
@@ -130,13 +163,32 @@ def guess_unknowns(
         scale[state] = size = abs(sizes[structure.states[state]])
         xs[:, state] = size if structure.states[state] in unknown else xs[:, state]
         speed[state] = size * record.rate
-        noise[:, state] = (1e-3 * size) ** 2, 0, (noise[2, state] > 0) * 1e-4 * size**2 * record.rate
+        noise[:, state] = (
+            (1e-3 * size) ** 2,
+            0,
+            (noise[2, state] > 0) * 1e-4 * size**2 * record.rate,
+        )
     least = record.least_noise * (scale / record.scale) ** 2
-    return replace(record, hidden=np.isin(np.arange(len(scale)), hidden), scale=scale, speed=speed, least_noise=least), xs, noise
+    return (
+        replace(
+            record,
+            hidden=np.isin(np.arange(len(scale)), hidden),
+            scale=scale,
+            speed=speed,
+            least_noise=least,
+        ),
+        xs,
+        noise,
+    )
 
 
 def fit_known_form(
-    structure: Structure, record: Record, xs: np.ndarray, noise: np.ndarray, knowledge: Knowledge, seed: int
+    structure: Structure,
+    record: Record,
+    xs: np.ndarray,
+    noise: np.ndarray,
+    knowledge: Knowledge,
+    seed: int,
 ) -> list[Fit]:
     """The fixed part of the field alone, fitted from several starts. The best comes first."""
     rng, constants = np.random.default_rng(seed), structure.constants
@@ -144,9 +196,17 @@ def fit_known_form(
     starts: list[dict[Any, float]] = [{}]
     for index in range(1, _STARTS if free else 1):
         # Sizes that balance every term overestimate the minor ones.
-        factors = np.exp(rng.normal(-1, 1.2, len(free))) if index > 2 else np.full(len(free), 0.2**index)
+        factors = (
+            np.exp(rng.normal(-1, 1.2, len(free))) if index > 2 else np.full(len(free), 0.2**index)
+        )
         factors *= np.where(rng.random(len(free)) < 0.3 * (index >= 0.7 * _STARTS), -1, 1)
-        starts.append({s: _within(constants[s], constants[s].guess * f) for s, f in zip(free, factors, strict=True)})
+        starts.append(
+            {
+                s: _within(constants[s], constants[s].guess * f)
+                for s, f in zip(free, factors, strict=True)
+            }
+        )
+    starts[1:1] = _frequencies(structure, record, xs, free)
     trials: list[Fit] = []
     for start in starts:
         trials.append(settle(structure, record, start, xs, noise, iterations=_TRIAL_STEPS))
@@ -154,11 +214,50 @@ def fit_known_form(
         if len(trials) > _FINALISTS and trials[_FINALISTS].deviance - trials[0].deviance < 0.5:
             break
     finals = [
-        settle(structure, record, trial.values, trial.xs, np.asarray(trial.estimate.noise), iterations=_FINAL_STEPS)
+        settle(
+            structure,
+            record,
+            trial.values,
+            trial.xs,
+            np.asarray(trial.estimate.noise),
+            iterations=_FINAL_STEPS,
+        )
         for trial in trials[:_FINALISTS]
     ]
     best = min(finals, key=_deviance)
-    return [best, *(t for t in trials[: 2 * _FINALISTS] if t.deviance > best.deviance + 10 and best.imperfect)]
+    return [
+        best,
+        *(
+            t
+            for t in trials[: 2 * _FINALISTS]
+            if t.deviance > best.deviance + 10 and best.imperfect
+        ),
+    ]
+
+
+def _frequencies(
+    structure: Structure, record: Record, xs: np.ndarray, free: list[Any]
+) -> list[dict]:
+    """Guesses, from the data's spectrum, for each constant that multiplies time inside a wave."""
+    waves = sorted(
+        set().union(*(e.atoms(sympy.sin, sympy.cos) for _, e in structure.offset)), key=str
+    )
+    guesses = []
+    for wave, (z, data) in itertools.product(
+        waves, zip(structure.inputs, record.mesh.us[:, 2].T, strict=True)
+    ):
+        number, constant = derivative(wave.args[0], z).as_independent(*free, as_Add=False)
+        if constant in free and number.is_number and record.rises(data):
+            cycles = periods(data, xs / record.scale)
+            guesses += [
+                {
+                    constant: _within(
+                        structure.constants[constant], abs(2 * np.pi / float(number) / c)
+                    )
+                }
+                for c in cycles
+            ]
+    return guesses
 
 
 def _deviance(fit: Fit) -> float:

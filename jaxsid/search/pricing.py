@@ -1,9 +1,10 @@
 """What a model costs: −2 log of its prior probability, with Occam's factor for its parameters.
 
-A coefficient has a Cauchy prior, on the scale at which its term alone would move the state at the
-pace that the data show. So a small term that the data pin down tightly needs strong evidence,
-which keeps chance and round-off out, while a term of ordinary size that nearly repeats others is
-cheap. Nothing here depends on units.
+A coefficient's natural size is that at which its term alone would move the state at the pace that
+the data show. Its prior is broad on both sides of that. So a small term that the data pin down
+tightly needs strong evidence, which keeps chance and round-off out, while a term of ordinary size
+that nearly repeats others is cheap. Nothing here depends on units. The figures were set on the
+ODEBench and chaotic suites.
 """
 
 import weakref
@@ -18,19 +19,18 @@ from ..models.formula import evaluate
 from .record import Record
 from .structure import Structure
 from .terms import Term
-import os
-P=dict(entry=-2.0,dim=4.0,const=3.0,tail=1.0,scale=1.0,alpha=0.7,first=5.0,w=4,x=6,high=3,prod=2)
-P.update(eval(os.environ.get("P","{}")))
 
-# For each constant that is fitted inside a term.
-CONSTANT_PRICE = P["const"]
+# For each constant that is fitted inside a term, and for having any dynamics at all.
+CONSTANT_PRICE, _DYNAMICS_PRICE = 3.0, 5.0
+# Below its natural size, a coefficient's prior density grows as this power of its smallness.
+_SMALLNESS = 0.7
 _PROBES = 256
 _KNOWN_SCALES: weakref.WeakKeyDictionary[Record, dict[Term, float]] = weakref.WeakKeyDictionary()
 
 
-def entry_price(structure: Structure) -> float:
-    """What any term costs: more where there are more ways to be wrong."""
-    return P["entry"] + P["dim"] * np.log(len(structure.variables))
+def entry_price(structure: Structure, rows: int) -> float:
+    """What any term costs: more with more ways to be wrong, and more data to show slight flaws."""
+    return 4 * np.log(len(structure.variables)) + 2 * np.log(max(rows, 400) / 400) - 2
 
 
 def coefficient_scales(
@@ -50,7 +50,7 @@ def coefficient_scales(
         entries = iter(evaluate((e for term in new for _, e in term.vector), values, np))
         for term in new:
             parts = [next(entries) / record.speed[state] for state, _ in term.vector]
-            known[term] = P["scale"] / np.sqrt(sum(part @ part for part in parts) / len(nodes) + 1e-300)
+            known[term] = 1 / np.sqrt(sum(part @ part for part in parts) / len(nodes) + 1e-300)
     return np.array([known[term] for term in terms])
 
 
@@ -65,11 +65,13 @@ def price_of(
     """The price of `terms`, whose whitened columns, then their constants', are `design`."""
     inside = set().union(*(term.function.free_symbols for term in terms))
     constants = len(inside.difference(structure.variables))
-    total = sum(term.price for term in terms) + len(terms) * entry_price(structure)
-    total += CONSTANT_PRICE * constants + P['first'] * bool(terms)
+    total = sum(term.price for term in terms) + len(terms) * entry_price(structure, rows)
+    total += CONSTANT_PRICE * constants + _DYNAMICS_PRICE * bool(terms)
     sizes = np.abs(coefficients / scales[: len(terms)])
-    total += P["tail"] * np.log1p(sizes**2).sum()
-    scales = scales * np.append(np.maximum(sizes, sizes ** P["alpha"]), np.ones(len(scales) - len(terms)))
+    total += np.log1p(sizes**2).sum()
+    scales = scales * np.append(
+        np.maximum(sizes, sizes**_SMALLNESS), np.ones(len(scales) - len(terms))
+    )
     if len(scales):
         posterior = np.linalg.qr(np.vstack([design * scales, np.eye(len(scales))]), mode="r")
         total += np.log(posterior.diagonal() ** 2).sum()

@@ -107,7 +107,9 @@ class Record:
         shares = np.stack([begun, (begun + fraction) / 2, fraction], 1)
         us = self._inputs(samples.ts[sample, None] - (1 - shares) * span[:, None])
         ys = np.where(observed, samples.ys[sample], 0)
-        return Mesh((fraction - begun) * span, fresh, ys, observed, patterns, self.bias, self.slack, us)  # type: ignore[arg-type]
+        return Mesh(
+            (fraction - begun) * span, fresh, ys, observed, patterns, self.bias, self.slack, us
+        )  # type: ignore[arg-type]
 
     def _inputs(self, times: Float[np.ndarray, "nodes 3"]) -> Float[np.ndarray, "nodes 3 inputs"]:
         samples = self.samples
@@ -138,7 +140,15 @@ class Record:
         magnitude = np.where(magnitude > 0, magnitude, self.scale**2)
         # Left to wander, a hidden state would explain anything.
         most = np.where(self.hidden, 1e-3 * self.scale**2 * self.rate, np.inf)
-        return Sizes(self.scale, self.least_noise, most, magnitude, counts, self.mesh.steps.sum())  # type: ignore[arg-type]
+        return Sizes(
+            self.scale,
+            self.least_noise,
+            most,
+            magnitude,
+            counts,
+            self.mesh.steps.sum(),
+            self.mesh.fresh.sum(),
+        )  # type: ignore[arg-type]
 
     @functools.cached_property
     def varying(self) -> Bool[np.ndarray, " dim"]:
@@ -153,6 +163,10 @@ class Record:
 
     def __len__(self) -> int:
         return len(self.sample)
+
+    def rises(self, values: Float[np.ndarray, " nodes"]) -> bool:
+        """Whether the values rise at every step, as time does."""
+        return bool((np.diff(values)[~self.mesh.fresh[1:]] > 0).all())
 
     def pad(self, array: np.ndarray, mode: Any = "edge") -> np.ndarray:
         """One row for each node, extended to whole pieces."""

@@ -30,8 +30,13 @@ def dependent_variables(fit: Fit, level: float) -> list[list[sympy.Symbol]]:
         rows = rows[:: max(-(-len(rows) // _ROWS), 1)]
         if len(rows) < _LEAST_ROWS:
             continue
-        padded = (np.pad(table[rows], ((0, _ROWS - len(rows)), (0, 0))) for table in (innovations, candidates))
-        strength, chance = map(np.asarray, dependence_test(*padded, np.int32(len(rows)), white=True))
+        padded = (
+            np.pad(table[rows], ((0, _ROWS - len(rows)), (0, 0)))
+            for table in (innovations, candidates)
+        )
+        strength, chance = map(
+            np.asarray, dependence_test(*padded, np.int32(len(rows)), white=True)
+        )
         for state in np.flatnonzero((used == pattern[:, None]).all(0)):
             # Innovations far below their unit variance are round-off.
             if innovations[rows, state].var() > 0.1:

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -48,7 +47,9 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     """
     record, xs = fit.record, fit.xs
     h, process = record.mesh.steps[:, None], np.asarray(fit.estimate.noise[2])
-    errors, bias, left, ends = map(np.asarray, step_errors(functools.partial(linearised, fit), record.mesh, xs, record.scale))  # type: ignore[arg-type]
+    errors, bias, left, ends = map(
+        np.asarray, step_errors(functools.partial(linearised, fit), record.mesh, xs, record.scale)
+    )  # type: ignore[arg-type]
     allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + np.sqrt(process * h) / COHERENCE
     # Cutting a step into k parts divides what is left of its error by k⁶.
     need = np.nan_to_num((left / allowed).max(1)) ** (1 / 6)
@@ -60,7 +61,9 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     curve = hermite(share[:, None], h[step], (before, after), (ends[0][step], ends[1][step]))  # type: ignore[arg-type]
     # On a stiff step the cubic overshoots wildly.
     room = np.abs(after - before) / 4 + np.minimum(np.abs(before), np.abs(after)) / 2
-    curve = np.clip(np.nan_to_num(curve), np.minimum(before, after) - room, np.maximum(before, after) + room)
+    curve = np.clip(
+        np.nan_to_num(curve), np.minimum(before, after) - room, np.maximum(before, after) + room
+    )
     parts = parts[:, None]
     bias = bias / parts**5
     rest = np.where(parts > 1, np.abs(errors) / parts**5, left)
@@ -68,7 +71,11 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     usual = COHERENCE * allowed
     was, now = usual + np.sqrt(record.slack), usual + np.sqrt(slack)
     missed = np.abs(errors - record.bias) * COHERENCE
-    matters = (np.log(now / was) ** 2).sum() > 10 or ((missed / was) ** 2).mean() > 1 or (missed / was).max() > 10
+    matters = (
+        (np.log(now / was) ** 2).sum() > 10
+        or ((missed / was) ** 2).mean() > 1
+        or (missed / was).max() > 10
+    )
     finer = replace(finer, bias=bias[step], slack=slack[step])
     return finer, np.where(share[:, None] == 1, after, curve), matters
 
@@ -77,7 +84,11 @@ def _outliers(fit: Fit) -> np.ndarray:
     """Measurements far from what the model and all the other measurements predict."""
     record, nodes = fit.record, fit.record.at_samples
     spread = np.sqrt(_noise_variances(fit) + fit.corrected.variance[: len(record)])[nodes]
-    apart = np.where(record.excluded, (record.samples.ys - fit.xs[nodes]) / spread, fit.corrected.residuals[nodes])
+    apart = np.where(
+        record.excluded,
+        (record.samples.ys - fit.xs[nodes]) / spread,
+        fit.corrected.residuals[nodes],
+    )
     apart = np.abs(np.where(record.samples.measured, apart, 0))
     # An outlier drags the curve, and so makes its neighbours look wrong too.
     dragging = np.where(record.excluded, 0, apart)

@@ -25,7 +25,9 @@ def shortlist(fit: Fit, groups: Sequence[Sequence[Term]]) -> list[Term]:
     xs, steps, fresh = fit.xs[nodes], record.mesh.steps[nodes], record.mesh.fresh[nodes]
     values = {z: data[nodes] for z, data in fit.visited.items()}
     values |= {s: fit.values.get(s, constant.guess) for s, constant in structure.constants.items()}
-    width = int(np.clip(0.5 / (record.rate * np.median(steps[steps > 0])), 1, max(len(xs) // 600, 1)))
+    width = int(
+        np.clip(0.5 / (record.rate * np.median(steps[steps > 0])), 1, max(len(xs) // 600, 1))
+    )
     starts = np.arange(0, len(xs), width)
 
     def integrals(samples: np.ndarray) -> np.ndarray:
@@ -41,8 +43,13 @@ def shortlist(fit: Fit, groups: Sequence[Sequence[Term]]) -> list[Term]:
         terms = list(dict.fromkeys([*active, *group]))
         if len(states) > 1:
             cache.clear()
-        new = list({entry: None for term in terms for _, entry in term.vector if entry not in cache})
-        cache |= {e: np.nan_to_num(integrals(v)) for e, v in zip(new, evaluate(new, values, np), strict=True)}
+        new = list(
+            {entry: None for term in terms for _, entry in term.vector if entry not in cache}
+        )
+        cache |= {
+            e: np.nan_to_num(integrals(v))
+            for e, v in zip(new, evaluate(new, values, np), strict=True)
+        }
         table = np.zeros((padded_width(len(terms)) + 1, len(states), len(starts)))
         for column, term in enumerate(terms):
             for state, entry in term.vector:

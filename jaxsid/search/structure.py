@@ -57,18 +57,24 @@ class Structure:
 
 def structure_of(experiment: Experiment, knowledge: Knowledge) -> Structure:
     """The models that agree with what the user knows."""
-    states, inputs = (tuple(map(sympy.Symbol, names)) for names in (experiment.states, experiment.inputs))
+    states, inputs = (
+        tuple(map(sympy.Symbol, names)) for names in (experiment.states, experiment.inputs)
+    )
     forms = knowledge.equations | {x: sympy.Symbol(v) for x, v in experiment.velocities.items()}
     rows: list[Any] = [forms.get(name, MISSING) for name in experiment.states]
     free = [index for index, row in enumerate(rows) if row.has(MISSING)]
     # `...` may be multiplied by something, as in x*(a - ...).
     factors = {index: derivative(rows[index], MISSING) for index in free}
     if any(factor.has(MISSING) for factor in factors.values()):
-        raise DataError("'...' may be added or multiplied, but not stand inside a function or power")
+        raise DataError(
+            "'...' may be added or multiplied, but not stand inside a function or power"
+        )
     offset = [sympy.S.One * row.xreplace({MISSING: sympy.S.Zero}) for row in rows]
     structure = Structure(states, inputs, (), (), {}, knowledge.invariants, knowledge.decreasing)
     formulas = [*offset, *factors.values(), *structure.quantities]
-    for symbol in sorted(set().union(*(f.free_symbols for f in formulas)) - {*states, *inputs}, key=str):
+    for symbol in sorted(
+        set().union(*(f.free_symbols for f in formulas)) - {*states, *inputs}, key=str
+    ):
         structure.constants[symbol] = user_constant(symbol.name, knowledge)
     if structure.constrained:
         offset, directions = _completed(structure, offset, free), _directions(structure, free)
@@ -131,14 +137,22 @@ def _completed(structure: Structure, offset: list[Any], free: list[int]) -> list
         return offset
     gradients = _gradients(structure, free)
     active = [index for index, row in enumerate(gradients) if any(row) or leaks[index]]
-    matrix, target = sympy.Matrix(gradients[active]) if free else None, -sympy.Matrix([leaks[i] for i in active])
+    matrix, target = (
+        sympy.Matrix(gradients[active]) if free else None,
+        -sympy.Matrix([leaks[i] for i in active]),
+    )
     if matrix is None or matrix.rank() < len(active):
         quantity = next(q for q, leak in zip(structure.quantities, leaks, strict=True) if leak)
         raise DataError(
             f"the given equations do not by themselves keep {quantity} from changing as stated; "
             "correct them, share their constants with it, or add '+ ...' to them"
         )
-    return [entry + extra for entry, extra in zip(offset, _spread(matrix, target, free, len(offset), structure), strict=True)]
+    return [
+        entry + extra
+        for entry, extra in zip(
+            offset, _spread(matrix, target, free, len(offset), structure), strict=True
+        )
+    ]
 
 
 def _spread(matrix: Any, target: Any, free: list[int], dim: int, structure: Structure) -> list[Any]:
@@ -148,7 +162,11 @@ def _spread(matrix: Any, target: Any, free: list[int], dim: int, structure: Stru
         extra, rest = dict.fromkeys(divisors, sympy.S.Zero), sympy.S.Zero
         for part in sympy.Add.make_args(sympy.expand(target[0])):
             quotients = {row: sympy.cancel(part / entry) for row, entry in divisors.items()}
-            smooth = [row for row, q in quotients.items() if not sympy.denom(q / sympy.denom(part) ** -1).has(*structure.states)]
+            smooth = [
+                row
+                for row, q in quotients.items()
+                if not sympy.denom(q / sympy.denom(part) ** -1).has(*structure.states)
+            ]
             if smooth:
                 extra[smooth[0]] += quotients[smooth[0]]
             else:
@@ -158,7 +176,10 @@ def _spread(matrix: Any, target: Any, free: list[int], dim: int, structure: Stru
         extra = {}
     if any(target):
         least = matrix.T * (matrix * matrix.T).LUsolve(target)
-        extra = {row: extra.get(row, 0) + sympy.cancel(entry) for row, entry in zip(free, least, strict=True)}
+        extra = {
+            row: extra.get(row, 0) + sympy.cancel(entry)
+            for row, entry in zip(free, least, strict=True)
+        }
     return [extra.get(row, sympy.S.Zero) for row in range(dim)]
 
 
@@ -168,7 +189,9 @@ def _keep_from_rising(structure: Structure, part: Any) -> bool:
     number, constant = factor.as_coeff_Mul()
     if not never_negative(shape, structure.positive):
         return False
-    if never_negative(constant, frozenset(s for s, c in structure.constants.items() if c.lower >= 0)):
+    if never_negative(
+        constant, frozenset(s for s, c in structure.constants.items() if c.lower >= 0)
+    ):
         return number <= 0
     if constant not in structure.constants:
         return False
@@ -182,5 +205,7 @@ def _keep_from_rising(structure: Structure, part: Any) -> bool:
 @functools.lru_cache(maxsize=1 << 14)
 def never_negative(function: Any, positive: frozenset[sympy.Symbol]) -> bool:
     """Whether SymPy can show it, for real symbols of which some are `positive`."""
-    signed = {s: sympy.Dummy(real=True, positive=s in positive or None) for s in function.free_symbols}
+    signed = {
+        s: sympy.Dummy(real=True, positive=s in positive or None) for s in function.free_symbols
+    }
     return bool(function.xreplace(signed).is_nonnegative)

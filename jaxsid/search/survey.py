@@ -1,7 +1,7 @@
 """Many candidate terms weighed at once, in the linearisation around one fit."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -47,7 +47,11 @@ class Survey:
     """The whitened columns of a fit's terms and constants, of `candidates`, and of `others`."""
 
     def __init__(
-        self, fit: Fit, candidates: Sequence[Term], others: Sequence[Vector] = (), noise: np.ndarray | None = None
+        self,
+        fit: Fit,
+        candidates: Sequence[Term],
+        others: Sequence[Vector] = (),
+        noise: np.ndarray | None = None,
     ) -> None:
         structure, estimate, own = fit.structure, fit.estimate, set(fit.terms)
         new = [term for term in dict.fromkeys(candidates) if term not in own]
@@ -62,9 +66,12 @@ class Survey:
         )
         parameters = np.zeros(field.columns.shape[1])
         parameters[: fit.size] = estimate.parameters[: fit.size]
-        levels: Any = estimate.noise if noise is None else noise
+        point = estimate.point._replace(parameters=parameters)
+        if noise is not None:
+            point = point._replace(noise=noise, hindsight=0 * point.hindsight)
+        record = fit.record
         whitened = whiten(
-            jax.device_put(field), fit.record.pieces, estimate.xs, parameters, levels, fit.record.sizes.scale, remember=False  # type: ignore[arg-type]
+            jax.device_put(field), record.pieces, point, record.sizes.scale, remember=False
         )
         self.fit, self.candidates, self.noise = fit, candidates, noise
         self.triangle = triangle = np.array(whitened.triangle)
@@ -81,7 +88,10 @@ class Survey:
         # The subset search takes one price for each column, so BIC stands in for Occam's factor.
         self._occam = np.log(fit.record.rows)
         self.weighed: dict[frozenset[Term], Choice] = {}
-        entry, paid = entry_price(structure) + self._occam, {*structure.variables, *fit.constants}
+        entry, paid = (
+            entry_price(structure, record.rows) + self._occam,
+            {*structure.variables, *fit.constants},
+        )
         for term, index in self.column.items():
             unpaid = len(term.function.free_symbols - paid)
             self._price[index] = entry + term.price + (CONSTANT_PRICE + self._occam) * unpaid
@@ -96,7 +106,11 @@ class Survey:
     def least_misfit(self) -> float:
         """What is left with every column, scaled up for the freedom that they take."""
         rows, used = self.fit.record.rows, self.first_other
-        return (self.triangle[used:, -1] ** 2).sum() * rows / (rows - used) if rows > 2 * used else self.misfit
+        return (
+            (self.triangle[used:, -1] ** 2).sum() * rows / (rows - used)
+            if rows > 2 * used
+            else self.misfit
+        )
 
     def subset(
         self, start: Iterable[Term], dearness: float = 1.0, barred: Collection[Term] = ()
@@ -156,7 +170,9 @@ class Survey:
         """Drop terms for as long as the full price favours it."""
         while choice.coefficients:
             level = self.fit.correlation * max(choice.misfit / self.fit.record.rows, 1)
-            best = min(self.smaller(choice, 60 * level), key=lambda each: each.promise, default=choice)
+            best = min(
+                self.smaller(choice, 60 * level), key=lambda each: each.promise, default=choice
+            )
             if not best.promise < choice.promise:
                 break
             choice = best

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import sympy
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from ..models.formula import derivative
 from ..models.program import Assembler, Program

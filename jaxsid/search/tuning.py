@@ -8,14 +8,16 @@ import numpy as np
 from ..models.formula import derivative
 from .candidates import BLOCK, terms_of
 from .descent import MARGIN, Search
-from .families import Priced, Shape, times
-from .fitting import DEBUG, Fit, refit
+from .families import DEGREE_PRICE, Priced, Shape, times
+from .fitting import Fit, refit
 from .pricing import CONSTANT_PRICE, entry_price
-from .survey import Survey, tightened
+from .survey import Choice, Survey, tightened
 from .terms import Direction, Term, Vector
 
 _LEADS = 8
 _ROUNDS = 4
+# What tuning a constant may gain over the nearest guess.
+_TUNING_GAIN = 15.0
 
 
 class _Group(NamedTuple):
@@ -27,7 +29,11 @@ class _Group(NamedTuple):
 
 
 def try_shapes(
-    search: Search, direction: Direction, shapes: Sequence[Shape], base: Sequence[Priced], factors: Sequence[Priced]
+    search: Search,
+    direction: Direction,
+    shapes: Sequence[Shape],
+    base: Sequence[Priced],
+    factors: Sequence[Priced],
 ) -> None:
     """Offer each shape, times each of `factors`, beside the functions of `base`.
 
@@ -39,6 +45,12 @@ def try_shapes(
     plain = terms_of(structure, base, direction)
     rest = [term for term in fit.terms if term.direction != direction]
     noise = tightened(fit, fit.loose_states & {state for state, _ in direction.vector})
+    simple = [term for term in plain if term.price <= DEGREE_PRICE]
+    # Roughly what the direction's terms cost now, and the least that a model with a shape would.
+    each = entry_price(structure, fit.record.rows) + np.log(fit.record.rows)
+    spent = sum(each + term.price for term in fit.terms if term.direction == direction)
+    least = 3 * each + CONSTANT_PRICE + 6
+    fresh: list[tuple[float, str, Survey, Choice]] = []
     leads: dict[str, tuple[float, _Group]] = {}
     for block in _blocks(fit, direction, shapes, factors, BLOCK - fit.size - len(plain)):
         terms, slopes = [t for g in block for t in g.terms], [v for g in block for v in g.slopes]
@@ -47,21 +59,35 @@ def try_shapes(
             continue
         level = fit.correlation * max(1.0, survey.least_misfit / fit.record.rows)
         search.judge(survey, [survey.choose(start, 0.7 * level) for start in (fit.terms, rest)], 1)
-        left = _residual(survey.triangle, sorted({*range(fit.size), *map(survey.column.__getitem__, plain)}))
+        if spent > least - each or noise is not None:
+            for group in block:
+                # The equation anew, from this shape and polynomials alone.
+                barred = {*terms, *fit.terms}.difference(rest, plain, group.terms)
+                choice = survey.choose([*rest, *simple, *group.terms], 0.7 * level, barred)
+                if not choice.coefficients.keys().isdisjoint(group.terms):
+                    fresh.append((choice.promise, group.shape.family, survey, choice))
+        left = _residual(
+            survey.triangle, sorted({*range(fit.size), *map(survey.column.__getitem__, plain)})
+        )
         place = survey.first_other
         for group in block:
-            columns = [*map(survey.column.__getitem__, group.terms), *range(place, place + len(group.slopes))]
+            columns = [
+                *map(survey.column.__getitem__, group.terms),
+                *range(place, place + len(group.slopes)),
+            ]
             place += len(group.slopes)
-            misfit = (_residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2).sum()
+            misfit = (
+                _residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2
+            ).sum()
             gain = -survey.change(misfit) - len(plain) - len(columns)
             if gain > leads.get(group.shape.family, (-np.inf,))[0]:
                 leads[group.shape.family] = gain, group
 
-    each = entry_price(structure) + np.log(fit.record.rows)
-    spent = sum(each + term.price for term in fit.terms if term.direction == direction)
-    least = 3 * each + CONSTANT_PRICE + 6
+    firsts = {lead[1]: lead for lead in sorted(fresh, key=lambda lead: -lead[0])}
+    for promise, _, survey, choice in sorted(firsts.values(), key=lambda lead: lead[0])[:3]:
+        if promise < _TUNING_GAIN + search.best.excess(fit):
+            search.attempt(survey, survey.pruned(choice))
     for gain, group in sorted(leads.values(), key=lambda lead: -lead[0])[:_LEADS]:
-        if DEBUG: print("lead", group.shape.family, f"gain {gain:.0f} spent {spent:.0f}")
         saved = max(gain, 0) + spent - least + search.best.excess(fit)
         if saved > 0 or (group.shape.requested and gain > 0):
             _tune(search, fit, noise, plain, group.terms)
@@ -97,7 +123,9 @@ def _residual(matrix: np.ndarray, columns: list[int]) -> np.ndarray:
     return matrix - vectors @ (vectors.T @ matrix)
 
 
-def _tune(search: Search, fit: Fit, noise: np.ndarray | None, plain: list[Term], terms: list[Term]) -> None:
+def _tune(
+    search: Search, fit: Fit, noise: np.ndarray | None, plain: list[Term], terms: list[Term]
+) -> None:
     """Follow the best models that hold one of `terms`, whether or not they lead at first."""
     direction, parent = terms[0].direction, fit
     for _ in range(_ROUNDS):
@@ -107,7 +135,9 @@ def _tune(search: Search, fit: Fit, noise: np.ndarray | None, plain: list[Term],
         level = max(survey.least_misfit / fit.record.rows, 1e-6)
         rest = [term for term in parent.terms if term.direction != direction]
         starts = [[*rest, terms[0]], [*rest, *terms], list(survey.column), parent.terms]
-        choices = [survey.choose(start, level * dearness) for start in starts for dearness in (1, 10, 100)]
+        choices = [
+            survey.choose(start, level * dearness) for start in starts for dearness in (1, 10, 100)
+        ]
         choices = [
             choice
             for choice in choices

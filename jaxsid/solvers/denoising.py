@@ -1,5 +1,6 @@
 """The errors-in-variables solver."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,9 +23,9 @@ from .base import AbstractRegression, AbstractSolver, Model, Regression, Solutio
 from .best_subset import BestSubset
 from .iteration import SETTLED, Estimate, Proposal, Sizes, begin, improve, trust_box
 from .quadrature import COHERENCE, step_errors
-from .whitening import AbstractField
+from .whitening import AbstractField, Point
 
-# After this many steps the terms and the quadrature's correction stay as they are.
+# After this many steps the terms stay as they are.
 _SELECTIONS = 20
 
 
@@ -74,8 +75,9 @@ class Denoising(AbstractSolver):
         frozen, frozen_data, frozen_mesh = _without_gradient((model, data, mesh))
         sizes = _sizes(frozen_mesh)
         first = _first_estimate(frozen, frozen_data, frozen_mesh, sizes, mask)
-        estimate, proposal, settled, steps = lax.stop_gradient(self._iterate(frozen, frozen_mesh, sizes, first, mask))
-        mesh = mesh._replace(bias=settled.bias, slack=settled.slack)
+        estimate, proposal, _, steps = lax.stop_gradient(
+            self._iterate(frozen, frozen_mesh, sizes, first, mask)
+        )
         parameters = _differentiable(model, mesh, sizes, estimate, proposal)
         converged = estimate.unrest < SETTLED + _round_off(estimate, sizes)
         result = jnp.where(converged, proposal.result, Result.max_steps_reached)
@@ -122,16 +124,12 @@ class Denoising(AbstractSolver):
                 return Proposal(change - dropped, covariance, keep, result)
 
             estimate, proposal, *_ = improve(field, [mesh], sizes, estimate, propose)
-            _, bias, left, _ = step_errors(
-                lambda xs, us: field.linearise(estimate.parameters, xs, us),
+            adapting = (count < _SELECTIONS) | (estimate.unrest < SETTLED)
+            adapted = _corrected(field, mesh, estimate.point, sizes)
+            mesh = jax.tree.map(
+                lambda new, old: jnp.where(adapting & jnp.isfinite(estimate.deviance), new, old),
+                adapted,
                 mesh,
-                estimate.xs,
-                sizes.scale,
-            )
-            adapting = (count < _SELECTIONS) & jnp.isfinite(estimate.deviance)
-            mesh = mesh._replace(
-                bias=jnp.where(adapting, bias, mesh.bias),
-                slack=jnp.where(adapting, (COHERENCE * left) ** 2, mesh.slack),
             )
             return estimate, proposal, mesh, count + 1
 
@@ -145,6 +143,13 @@ class Denoising(AbstractSolver):
         size = len(first.parameters)
         nothing = Proposal(first.change, jnp.zeros((size, size), dtype), mask, jnp.int32(0))
         return lax.while_loop(unfinished, step, (first, nothing, mesh, jnp.array(0)))
+
+
+def _corrected(field: AbstractField, mesh: Mesh, point: Point, sizes: Sizes) -> Mesh:
+    """The mesh with the quadrature's error at `point`."""
+    linearise = functools.partial(field.linearise, point.parameters)
+    _, bias, left, _ = step_errors(linearise, mesh, point.xs, sizes.scale)
+    return mesh._replace(bias=bias, slack=(COHERENCE * left) ** 2)
 
 
 def _without_gradient(tree: Any) -> Any:
@@ -162,7 +167,9 @@ def _round_off(estimate: Estimate, sizes: Sizes) -> Float[Array, ""]:
 def _sizes(mesh: Mesh) -> Sizes:
     _, scale = centre_and_scale(mesh.ys, mesh.observed)
     counts, duration = mesh.observed.sum(0), mesh.steps.sum()
-    return Sizes(scale, least_variance(scale), jnp.inf * scale, scale**2, counts, duration)
+    return Sizes(
+        scale, least_variance(scale), jnp.inf * scale, scale**2, counts, duration, mesh.fresh.sum()
+    )
 
 
 def _first_estimate(
@@ -173,7 +180,8 @@ def _first_estimate(
     noise = jnp.clip(curve.noise**2, sizes.least_noise, sizes.scale**2)
     process = jnp.maximum(noise / step, 1e-2 * step * (curve.dxs**2).mean(0))
     parameters = jnp.where(mask & (not model.linear), model.parameters, 0).astype(noise.dtype)
-    return begin(curve.xs, parameters, jnp.stack([noise, 0 * noise, process]).astype(noise.dtype))
+    levels = jnp.stack([noise, 0 * noise, process]).astype(noise.dtype)
+    return begin(Point(curve.xs, parameters, levels, 0 * curve.xs))
 
 
 def _differentiable(
@@ -190,20 +198,24 @@ def _differentiable(
         slope = matmul(triangle[:, -1], triangle[:, :-1])
         return last._replace(change=matmul(last.covariance, slope))
 
-    def unmoved(offsets: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        spread = jnp.sqrt(estimate.noise[0])
-        start = begin(
-            estimate.xs + spread * offsets[0],
-            estimate.parameters + units * offsets[1],
-            estimate.noise * jnp.exp(offsets[2]),
+    def unmoved(offsets: Point) -> Point:
+        spread, fitted = jnp.sqrt(estimate.noise[0]), estimate.noise > 0
+        start = Point(
+            estimate.xs + spread * offsets.xs,
+            estimate.parameters + units * offsets.parameters,
+            estimate.noise * jnp.exp(offsets.noise),
+            estimate.hindsight + spread * offsets.hindsight,
         )
-        end, *_ = improve(_ModelField(model, free), [mesh], sizes, start, propose, damping)
-        fitted = estimate.noise > 0
+        field = _ModelField(model, free)
+        end, *_ = improve(
+            field, [_corrected(field, mesh, start, sizes)], sizes, begin(start), propose, damping
+        )
         growth = (end.noise - start.noise) / jnp.where(fitted, estimate.noise, 1)
-        return (
+        return Point(
             end.shift / spread,
-            jnp.where(free, end.change / units, offsets[1]),
-            jnp.where(fitted, growth, offsets[2]),
+            jnp.where(free, end.change / units, offsets.parameters),
+            jnp.where(fitted, growth, offsets.noise),
+            (end.hindsight - start.hindsight) / spread,
         )
 
     def solve(linear: Callable[[Any], Any], right: Any) -> Any:
@@ -219,6 +231,6 @@ def _differentiable(
 
         return lax.custom_linear_solve(linear, right, iterate, iterate)
 
-    zeros = jax.tree.map(jnp.zeros_like, estimate[:3])
+    zeros = jax.tree.map(jnp.zeros_like, estimate.point)
     offsets = lax.custom_root(unmoved, zeros, lambda _, start: start, solve)
-    return estimate.parameters + units * offsets[1]
+    return estimate.parameters + units * offsets.parameters

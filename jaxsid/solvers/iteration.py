@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..data.mesh import Mesh
 from ..numerics.variances import rebalance
-from .whitening import AbstractField, Corrected, Whitened, correct, whiten
+from .whitening import AbstractField, Corrected, Point, Whitened, correct, whiten
 
 # The most that a noise variance changes in one step.
 _VARIANCE_STEP = 30.0
@@ -31,15 +31,18 @@ class Sizes(NamedTuple):
     # The measurements of each state, and the length of all runs together.
     counts: Int[Array, " dim"]
     duration: Float[Array, ""]
+    # How often the filter starts afresh.
+    starts: Int[Array, ""]
 
 
 class Estimate(NamedTuple):
     """Where the iteration stands."""
 
+    # These four are the fields of a `Point`.
     xs: Float[Array, "nodes dim"]
     parameters: Float[Array, " parameters"]
-    # Variances: fixed, per square of the signal, and per unit time. A zero stays zero.
     noise: Float[Array, "3 dim"]
+    hindsight: Float[Array, "nodes dim"]
     pace: Float[Array, "3 dim"]
     # The last step, and the share of a full step to take next.
     shift: Float[Array, "nodes dim"]
@@ -48,6 +51,11 @@ class Estimate(NamedTuple):
     # −2 log of the marginal likelihood before the last step, and how far it had still been moving.
     deviance: Float[Array, ""]
     unrest: Float[Array, ""]
+
+    @property
+    def point(self) -> Point:
+        """Where the next step linearises."""
+        return Point(*self[:4])
 
 
 class Proposal(NamedTuple):
@@ -59,15 +67,12 @@ class Proposal(NamedTuple):
     result: Int[Array, ""]
 
 
-def begin(
-    xs: Float[Array, "nodes dim"],
-    parameters: Float[Array, " parameters"],
-    noise: Float[Array, "3 dim"],
-) -> Estimate:
+def begin(point: Point) -> Estimate:
     """An estimate with no history."""
-    xp = xs.__array_namespace__()
+    xs, parameters, noise, _ = point
+    xp: Any = xs.__array_namespace__()
     one, never = xp.ones((), xs.dtype), xp.full((), xp.inf, xs.dtype)
-    return Estimate(xs, parameters, noise, 0 * noise, 0 * xs, 0 * parameters, one, never, never)
+    return Estimate(*point, 0 * noise, 0 * xs, 0 * parameters, one, never, never)
 
 
 def noise_floor(noise: Float[Array, "3 dim"], sizes: Sizes) -> Float[Array, "3 dim"]:
@@ -96,9 +101,9 @@ def improve(
     damping: Float[Array, " parameters+1"] | None = None,
 ) -> tuple[Estimate, Proposal, Whitened, Corrected]:
     """Take one step. `propose` gets the whitened triangle and the parameters."""
-    xs, parameters, noise = estimate[:3]
+    xs, parameters, noise, _ = estimate.point
     xp: Any = xs.__array_namespace__()
-    whitened = whiten(field, pieces, xs, parameters, noise, sizes.scale, damping)
+    whitened = whiten(field, pieces, estimate.point, sizes.scale, damping)
     proposal = Proposal(*map(xp.asarray, propose(whitened.triangle, parameters)))
     corrected = correct(whitened, pieces, proposal.change)
     deviance = (corrected.innovations**2).sum() + whitened.log_determinant
@@ -119,12 +124,17 @@ def improve(
     share = stride / xp.maximum(xp.abs(step).max(), 1)
     shift, change = share * corrected.shift, share * proposal.change
     unrest = xp.abs(deviance - estimate.deviance) + growing + (share < stride)
-    forward = Estimate(
-        xs + shift, parameters + change, levels, pace, shift, change, stride, deviance, unrest
+    # Hindsight also tells of each run's first state, which is no error of the model's.
+    freedom = (noise[2] * expected[2]).sum() / (2 * sizes.starts * len(sizes.scale))
+    before, after = (corrected.shift - past for past in (corrected.filtered, corrected.predicted))
+    hindsight = (
+        (xp.roll(before, 1, 0) + after) / 2 * (freedom**2 / (1 + freedom**2)).astype(xs.dtype)
     )
+    point = Point(xs + shift, parameters + change, levels, share * hindsight)
+    forward = Estimate(*point, pace, shift, change, stride, deviance, unrest)
     # A step that left the field's domain is taken back by half.
     shift, change = estimate.shift / 2, estimate.change / 2
-    back = begin(xs - shift, parameters - change, noise)._replace(
+    back = begin(Point(xs - shift, parameters - change, noise, 0 * xs))._replace(
         shift=shift, change=change, stride=estimate.stride / 2
     )
     finite = xp.isfinite(deviance + step.sum() + levels.sum())

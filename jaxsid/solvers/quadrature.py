@@ -60,6 +60,7 @@ def step_errors(
     size, move = (
         (xp.abs(values) / scale).max(1, keepdims=True) for values in (errors, h * (f0 + f4) / 2)
     )
-    doubt = xp.fmin(4 * xp.sqrt(size / (move + xp.finfo(xs.dtype).tiny)), 1)
+    moving = (size > 0) & (move > 0)
+    doubt = xp.fmin(4 * xp.sqrt(xp.where(moving, size, 1) / xp.where(moving, move, 1)), 1)
     left = doubt * xp.maximum(xp.abs(errors), 0.1 * size * scale)
     return StepErrors(errors, errors * (doubt < 1), left, slopes)

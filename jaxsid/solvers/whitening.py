@@ -8,6 +8,10 @@ where w, the model's own error, has a variance proportional to h. Linearised in 
 parameters, that is a state-space model with one right-hand side for each parameter. The filter's
 innovations are a regression with unit errors, and its smoother corrects the states.
 
+A smoothed state already knows the error w of its own step. Columns evaluated there would correlate
+with w, and a randomly driven system would seem to have no damping. So they are evaluated at the
+states that the past alone predicts, as in a prediction-error method.
+
 A mesh comes in pieces of one length, and each stage is compiled apart. Called from the host, a
 record of a new length or a dictionary with new terms therefore compiles nothing.
 """
@@ -47,6 +51,17 @@ class AbstractField(eqx.Module):
         """f, ∂f/∂x and ∂f/∂θ."""
 
 
+class Point(NamedTuple):
+    """Where the problem is linearised."""
+
+    xs: Float[Array, "nodes dim"]
+    parameters: Float[Array, " parameters"]
+    # Variances: fixed, per square of the signal, and per unit time. A zero stays zero.
+    noise: Float[Array, "3 dim"]
+    # What later measurements have added to the states at the middle of each step.
+    hindsight: Float[Array, "nodes dim"]
+
+
 class Filtered(NamedTuple):
     """What the forward pass leaves of one piece for the backward pass."""
 
@@ -73,8 +88,9 @@ class Corrected(NamedTuple):
 
     shift: Float[Array, "nodes dim"]
     variance: Float[Array, "nodes dim"]
-    # The states as the earlier measurements alone predict them, less the states so far.
+    # The shift that the measurements before each node would give, and those up to it.
     predicted: Float[Array, "nodes dim"]
+    filtered: Float[Array, "nodes dim"]
     # Innovations, and residuals of each measurement against all the others, with unit variance.
     innovations: Float[Array, "nodes dim"]
     residuals: Float[Array, "nodes dim"]
@@ -89,6 +105,7 @@ def _discretise(
     parameters: Float[Array, " parameters"],
     mesh: Mesh,
     xs: Float[Array, "nodes+1 dim"],
+    hindsight: Float[Array, "nodes dim"],
 ) -> tuple[Array, Array, Array, Array]:
     """The transition, response, forcing and measurements of the corrections to `xs`."""
     x0, x1, h = xs[:-1], xs[1:], mesh.steps[:, None]
@@ -96,12 +113,17 @@ def _discretise(
         parameters, jnp.concatenate([x0, x1]), jnp.concatenate([mesh.us[:, 0], mesh.us[:, 2]])
     )
     (f0, f1), (j0, j1), (g0, g1) = (jnp.split(value, 2) for value in ends)
-    f, j, g = field.linearise(parameters, hermite(0.5, h, (x0, x1), (f0, f1)), mesh.us[:, 1])
+    middle = hermite(0.5, h, (x0, x1), (f0, f1))
+    middles = field.linearise(
+        parameters, jnp.concatenate([middle, middle - hindsight]), jnp.tile(mesh.us[:, 1], (2, 1))
+    )
+    (f, _), (j, _), (g, foreseen) = (jnp.split(value, 2) for value in middles)
     defect = x1 - x0 - h / 6 * (f0 + 4 * f + f1) - mesh.bias
     h, eye, carried = h[..., None], jnp.eye(xs.shape[1], dtype=xs.dtype), ~mesh.fresh[:, None, None]
     early = eye + h / 6 * (j0 + 2 * j) + h**2 / 12 * product(j, j0)
     late = eye - h / 6 * (j1 + 2 * j) + h**2 / 12 * product(j, j1)
     columns = h / 6 * (g0 + 4 * g + g1) + h**2 / 12 * product(j, g0 - g1)
+    columns += h * jnp.where(jnp.isfinite(foreseen), foreseen - g, 0)
     response = jnp.where(carried, invert(late), 0)
     forcing = -product(response, jnp.concatenate([columns, defect[..., None]], -1))
     return product(response, early), response, forcing, jnp.where(mesh.observed, mesh.ys - x1, 0)
@@ -142,17 +164,16 @@ def _absorb(
 def whiten(
     field: AbstractField,
     pieces: Sequence[Mesh],
-    xs: Float[Array, "nodes dim"],
-    parameters: Float[Array, " parameters"],
-    noise: Float[Array, "3 dim"],
+    point: Point,
     scale: Float[Array, " dim"],
     damping: Float[Array, " parameters+1"] | None = None,
     remember: bool = True,
 ) -> Whitened:
-    """Linearise at `xs` and `parameters`. Without `remember`, `correct` cannot follow.
+    """Filter every piece. Without `remember`, `correct` cannot follow.
 
     `damping` is the diagonal of extra rows, which hold each parameter near its present value.
     """
+    xs, parameters, noise, hindsight = point
     xp: Any = xs.__array_namespace__()
     dim, sides, length = len(scale), len(parameters) + 1, len(pieces[0].ys)
     triangle = xp.zeros((sides, sides), xs.dtype) if damping is None else xp.diag(damping)
@@ -160,8 +181,10 @@ def whiten(
     xs = xp.concatenate([xs[:1], xs])
     filtered, log_determinants = [], []
     for index, mesh in enumerate(pieces):
-        own = xs[index * length : (index + 1) * length + 1]
-        transition, response, forcing, measured = _discretise(field, parameters, mesh, own)
+        first, last = index * length, (index + 1) * length
+        transition, response, forcing, measured = _discretise(
+            field, parameters, mesh, xs[first : last + 1], hindsight[first:last]
+        )
         covariance, gains = _gains(covariance, mesh, transition, response, noise, scale)
         triangle, mean, predicted = _absorb(triangle, mean, gains, forcing, measured)
         log_determinants.append(gains.log_determinant)
@@ -175,7 +198,10 @@ def whitened_rows(whitened: Whitened, sides: list[int]) -> Float[Array, "nodes d
     """Some columns of the regression, before they were compressed."""
     xp: Any = whitened.triangle.__array_namespace__()
     return xp.concatenate(
-        [xp.asarray(_rows(piece.gains, piece.predicted, piece.measured))[..., sides] for piece in whitened.pieces]
+        [
+            xp.asarray(_rows(piece.gains, piece.predicted, piece.measured))[..., sides]
+            for piece in whitened.pieces
+        ]
     )
 
 
@@ -202,6 +228,7 @@ def _smooth(later: kalman.Adjoint, mesh: Mesh, piece: Filtered) -> tuple[kalman.
         shift,
         variance,
         predicted,
+        filtered=predicted + apply(gains.gain, measured - predicted),
         innovations=apply(gains.whitener, measured - predicted),
         residuals=error.mean * jax.lax.rsqrt(jnp.where(spread > 0, spread, 1)),
         pulls=jnp.concatenate([on_noise.sum(1), on_process.sum(1)[:, None]], 1),
