@@ -2,16 +2,15 @@
 
 One screens the variables of each equation in a large system. The other tests whether the errors of
 a model still depend on some variable, and names it in the `poor-fit` warning.
-
-python benchmarks/screening.py [--full]
 """
 
+import argparse
 import functools
 import re
 
 import jax
 import numpy as np
-from measure import FULL, compare, duration, table
+from measure import FULL, duration, table, timed
 from suites.cases import Case, coefficients
 
 import jaxsid
@@ -47,14 +46,17 @@ def screening(size, count):
     for seed in range(count):
         case = network(size, seed)
         runs, true = case.noisy(NOISE, np.random.default_rng(seed)), coefficients(case.field).keys()
-        searches = {screen: functools.partial(terms_found, case, runs, screen) for screen in scores}
-        for screen, timing in compare(searches, repeats=1).items():
-            wrong = {state for state, _ in timing.value ^ true}
-            scores[screen].append([not wrong, 1 - len(wrong) / size, timing.seconds])
+        if seed == 0:
+            # Compiles for this number of states.
+            jaxsid.identify(runs, case.ts, degree=3)
+        for screen, rows in scores.items():
+            found, seconds = timed(functools.partial(terms_found, case, runs, screen))
+            wrong = {state for state, _ in found ^ true}
+            rows.append([not wrong, 1 - len(wrong) / size, seconds])
     for screen, rows in scores.items():
-        systems, equations, seconds = np.mean(rows, axis=0)
-        shares = (f"{100 * share:.0f} %" for share in (systems, equations))
-        yield [size, count, "on" if screen else "off", *shares, duration(seconds)]
+        *shares, seconds = np.transpose(rows)
+        shares = (f"{100 * share.mean():.0f} %" for share in shares)
+        yield [size, count, "on" if screen else "off", *shares, duration(np.median(seconds))]
 
 
 def blame(seed, noise):
@@ -75,13 +77,12 @@ def blame(seed, noise):
     return bool(withheld), cause in named, named[:1] == [cause], bool(offered)
 
 
-if __name__ == "__main__":
-    sizes = {6: 10, 8: 10, 10: 10} if FULL else {6: 1}
-    table(
-        ["States", "Networks", "Screening", "Exact systems", "Exact equations", "Mean time"],
-        (row for size, count in sizes.items() for row in screening(size, count)),
-    )
-    count = 30 if FULL else 4
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true")
+    parser.add_argument("--sizes", nargs="*", type=int, default=[6, 8, 10] if FULL else [6])
+    parser.add_argument("--networks", type=int, default=4 if FULL else 1, help="of each size")
+    options, count = parser.parse_args(), 30 if FULL else 4
     table(
         ["Noise", "Systems", "Warned", "Cause named", "Cause named first", "Correct model warned"],
         (
@@ -89,3 +90,11 @@ if __name__ == "__main__":
             for noise in ([0.005, 0.02, 0.05] if FULL else [NOISE])
         ),
     )
+    table(
+        ["States", "Networks", "Screening", "Exact systems", "Exact equations", "Median time"],
+        (row for size in options.sizes for row in screening(size, options.networks)),
+    )
+
+
+if __name__ == "__main__":
+    main()
