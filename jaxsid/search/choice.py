@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from .candidates import FEW_VARIABLES, terms_of
+from .families import DEGREE_PRICE, monomials
 from .fitting import Fit, refit, settle
 from .forecasting import Forecasts, forecast, longest_stretch, period
 from .survey import Survey
@@ -45,7 +47,7 @@ def by_size(best: Fit, others: Iterable[Fit]) -> dict[int, Fit]:
 def simplest(
     best: Fit, others: Iterable[Fit], champions: Iterable[Fit]
 ) -> tuple[Fit, dict[Fit, float]]:
-    """The smallest model that forecasts not clearly worse than any, and the error of each one tried.
+    """The smallest model that forecasts not clearly worse than any, and each one's error.
 
     They are `best`, ever smaller ones from `others` or by backward elimination, and `champions`.
     """
@@ -85,10 +87,30 @@ def simplest(
         # With white innovations the likelihood is sound. It yields only where nothing is at stake.
         return np.abs(errors[fit] - errors[first]).mean() <= NEGLIGIBLE
 
-    chosen = min(
-        filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()), default=best
-    )
+    good = sorted(filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()))
+    chosen = good[0] if good else best
+    if (plain := _plainer(chosen)) and compare(plain) >= 0 and plain in sound and acceptable(plain):
+        chosen = plain
     return chosen, {fit: each.mean() for fit, each in errors.items()}
+
+
+def _plainer(fit: Fit) -> Fit | None:
+    """The fit with one term swapped for a linear one, where that costs least."""
+    structure = fit.structure
+    dear = [term for term in fit.terms if term.price > DEGREE_PRICE]
+    linear = monomials(structure.variables, 1)[1:]
+    offers = {term.direction: terms_of(structure, linear, term.direction) for term in dear}
+    if not dear or len(offers) > FEW_VARIABLES:
+        return None
+    survey = Survey(fit, [term for terms in offers.values() for term in terms])
+    swaps = [
+        survey.weigh([new, *(term for term in fit.terms if term is not old)])
+        for old in (dear if survey.usable else [])
+        for new in offers[old.direction]
+        if new not in fit.terms
+    ]
+    plain = refit(fit, min(swaps, key=lambda swap: swap.misfit).coefficients) if swaps else None
+    return plain if plain and np.isfinite(plain.deviance) else None
 
 
 def _useful_horizon(fit: Fit, far: float) -> float:

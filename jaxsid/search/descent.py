@@ -34,14 +34,14 @@ class Search:
         self._champions: list[Fit] = []
         self.starts = starts
         # The most parameters that an imperfect model may have.
-        self._budget = np.inf
+        self.budget = np.inf
 
     def offer(self, fit: Fit) -> None:
         """Remember a fit, and take it if it is better."""
         key, first = frozenset(fit.terms), not self.fits
         if first and not np.isfinite(fit.deviance):
             return
-        if fit.imperfect and fit.size > self._budget and not first:
+        if fit.imperfect and fit.size > self.budget and not first:
             return
         if key not in self.fits or not self.fits[key].deviance < fit.deviance:
             self.fits[key] = fit
@@ -62,7 +62,7 @@ class Search:
         """Fit the most promising of the choices in full."""
         nearly_exact = 0.02 * survey.misfit
         choices = [
-            c for c in choices if len(c.coefficients) <= self._budget or c.misfit < nearly_exact
+            c for c in choices if len(c.coefficients) <= self.budget or c.misfit < nearly_exact
         ]
         ranked = sorted({frozenset(c.coefficients): c for c in choices}.values(), key=_promise)
         leading = [
@@ -82,7 +82,7 @@ class Search:
             for block in blocks(before):
                 self._improve(block, thorough)
             if not self.fits:
-                self.offer(refit(before, {}))
+                self.offer(empty if np.isfinite((empty := refit(before, {})).deviance) else before)
             self._revise()
             done = self.best is before
             untested = all({*self.best.terms} != {*fit.terms} for fit in self._champions)
@@ -129,7 +129,7 @@ class Search:
         """Take the simplest model that forecasts, and from now on allow few more terms than it has."""
         chosen, errors = simplest(self.best, self.fits.values(), self._champions)
         self._champions.append(chosen)
-        self._budget = chosen.size + 3 * (errors[chosen] > NEGLIGIBLE)
+        self.budget = chosen.size + 3 * (errors[chosen] > NEGLIGIBLE)
         self.fits = {}
         self.offer(chosen)
 

@@ -9,17 +9,19 @@ from threadpoolctl import ThreadpoolController
 
 from ..numerics.errors import DataError
 from .admission import check_count, into_domain
+from .candidates import defined, in_blocks
 from .descent import Search
 from .description import describe
+from .excerpt import excerpt
 from .experiment import Experiment, Knowledge, Run
 from .finding import Explanation, Finding
 from .first_guess import first_guess
-from .fitting import settle
+from .fitting import Fit, settle
 from .forecasting import forecast, period
 from .growth import first_functions, grow
 from .guessing import fit_known_form, guess_unknowns
-from .record import Samples
-from .structure import structure_of
+from .record import Record, Samples
+from .structure import Structure, structure_of
 
 Progress = Callable[[str], None]
 _threads = functools.cache(ThreadpoolController)
@@ -28,7 +30,7 @@ _threads = functools.cache(ThreadpoolController)
 def explain(
     experiment: Experiment, knowledge: Knowledge, *, seed: int = 0, progress: Progress | None = None
 ) -> Finding:
-    """The best model of the experiment that agrees with `knowledge`, and its rivals. Needs float64."""
+    """The best model that agrees with `knowledge`, and its rivals. Needs float64."""
     progress = progress or (lambda _: None)
     # Threads slow small factorisations badly on a busy machine. Trial models may overflow.
     with _threads().limit(limits=1), np.errstate(all="ignore"):
@@ -37,9 +39,8 @@ def explain(
         fits = search.finish()
         chosen = describe(search, fits[0], knowledge, final=True)
         rivals = [describe(search, fit, knowledge, final=False) for fit in fits[1:]]
-        if chosen.skill < 0.9 and knowledge == Knowledge(
-            degree=knowledge.degree, terms=knowledge.terms
-        ):
+        unaided = knowledge == Knowledge(degree=knowledge.degree, terms=knowledge.terms)
+        if chosen.skill < 0.9 and unaided and fits[0].imperfect:
             chosen = _suggest_second_order(chosen, experiment, progress)
     return Finding(chosen, tuple(rivals))
 
@@ -47,56 +48,78 @@ def explain(
 def run_search(
     experiment: Experiment, knowledge: Knowledge, seed: int, progress: Progress, screen: bool = True
 ) -> Search:
-    """Fit what is known, and search for the rest."""
+    """Fit what is known, and search for the rest: in a long record, on an excerpt first."""
     progress("estimating the noise")
-    structure, samples = (
-        structure_of(experiment, knowledge),
-        Samples.of(experiment, knowledge.start),
-    )
+    structure = structure_of(experiment, knowledge)
+    samples = Samples.of(experiment, knowledge.start)
     check_count(samples, structure)
-    if structure.directions:
-        first_functions(structure, knowledge)
+    base = first_functions(structure, knowledge) if structure.directions else []
     place = experiment.states.index
-    velocities = {
-        place(position): place(velocity) for position, velocity in experiment.velocities.items()
-    }
-    record, xs, noise = first_guess(samples, velocities)
+    velocities = {place(x): place(velocity) for x, velocity in experiment.velocities.items()}
+    whole = _prepared(structure, samples, velocities, knowledge)
+    part = excerpt(whole[0])
+    start = whole if part is None else _prepared(structure, part, velocities, knowledge)
+    search = _begin(structure, *start, knowledge, seed, progress)
+    if structure.directions:
+        grow(search, base, knowledge, progress, screen)
+    else:
+        search.descend(lambda _: ())
+    if part is not None:
+        progress("fitting the whole record")
+        found, (record, xs, noise) = search.finish()[0], whole
+        search = Search(fit := _finite(settle(structure, record, found.values, xs, noise)))
+        search.offer(fit)
+        search.budget = found.size if found.imperfect else np.inf
+        search.descend(
+            lambda fit: in_blocks(fit, defined(base, fit.everywhere), {}), thorough=False
+        )
+    return search
+
+
+def _prepared(
+    structure: Structure, samples: Samples, velocities: dict[int, int], knowledge: Knowledge
+) -> tuple[Record, np.ndarray, np.ndarray]:
+    """The record, with first states and noise levels. Constants in `structure` get guesses."""
     seen = samples.measured.any(0)
     seen[[velocity for position, velocity in velocities.items() if seen[position]]] = True
+    hidden = np.flatnonzero(~seen).tolist()
     record, xs, noise = guess_unknowns(
-        structure, record, xs, noise, np.flatnonzero(~seen).tolist(), knowledge
+        structure, *first_guess(samples, velocities), hidden, knowledge
     )
-    xs = into_domain(structure, knowledge, record, xs, noise)
-    if (
-        any(entry.has(*structure.constants) for _, entry in structure.offset)
-        or not structure.directions
-    ):
-        progress("fitting the known form")
-        fit, *starts = fit_known_form(structure, record, xs, noise, knowledge, seed)
-        search = Search(fit, starts)
-        search.offer(fit)
-    else:
+    return record, into_domain(structure, knowledge, record, xs, noise), noise
+
+
+def _begin(
+    structure: Structure,
+    record: Record,
+    xs: np.ndarray,
+    noise: np.ndarray,
+    knowledge: Knowledge,
+    seed: int,
+    progress: Progress,
+) -> Search:
+    """A search that stands at the known part of the field."""
+    if structure.directions and not any(e.has(*structure.constants) for _, e in structure.offset):
         # One step fills in the fit; the search starts from the first guess all the same.
-        fit = settle(structure, record, {}, xs, noise, iterations=1)
-        search = Search(
-            replace(
-                fit,
-                estimate=fit.estimate._replace(
-                    xs=record.pad(xs), noise=noise, hindsight=0 * fit.estimate.xs
-                ),
-            )
+        fit = _finite(settle(structure, record, {}, xs, noise, iterations=1))
+        estimate = fit.estimate._replace(
+            xs=record.pad(xs), noise=noise, hindsight=0 * fit.estimate.xs
         )
-    if np.isfinite(fit.deviance):
-        if structure.directions:
-            grow(search, knowledge, progress, screen)
-        else:
-            search.descend(lambda _: ())
-    if not search.fits:
+        return Search(replace(fit, estimate=estimate))
+    progress("fitting the known form")
+    fit, *starts = fit_known_form(structure, record, xs, noise, knowledge, seed)
+    search = Search(_finite(fit), starts)
+    search.offer(fit)
+    return search
+
+
+def _finite(fit: Fit) -> Fit:
+    if not np.isfinite(fit.deviance):
         raise DataError(
             "the equations are not finite along the data at any guess that was tried; check them, "
             "or give guesses or bounds in constants= and known first values in start="
         )
-    return search
+    return fit
 
 
 def _suggest_second_order(

@@ -27,19 +27,18 @@ _SHAPE_ROUNDS = 3
 def first_functions(structure: Structure, knowledge: Knowledge) -> list[Priced]:
     """The monomials that the search starts from, and the user's terms that hold no constant."""
     variables, degree = structure.variables, knowledge.degree
+
+    def count(degree: int) -> int:
+        return math.comb(len(variables) + min(degree, MAX_FUNCTIONS), len(variables))
+
     if degree is None:
-        highest = 2 if structure.constrained else 3
-        fitting = (
-            d for d in range(highest, 1, -1) if math.comb(len(variables) + d, d) <= _USUAL_FUNCTIONS
-        )
-        degree = next(fitting, 2 if math.comb(len(variables) + 2, 2) <= MAX_FUNCTIONS else 1)
-    count = math.comb(len(variables) + min(degree, MAX_FUNCTIONS), len(variables)) + len(
-        knowledge.terms
-    )
-    if count > MAX_FUNCTIONS:
+        cubic = not structure.constrained and count(3) <= _USUAL_FUNCTIONS
+        degree = 3 if cubic else 2 if count(2) <= MAX_FUNCTIONS else 1
+    if count(degree) + len(knowledge.terms) > MAX_FUNCTIONS:
         raise DataError(
             f"degree {degree} in {len(variables)} variables gives each equation more than "
-            f"{MAX_FUNCTIONS} candidate terms, which is the limit; lower the degree or use fewer columns"
+            f"{MAX_FUNCTIONS} candidate terms, which is the limit; "
+            "lower the degree or use fewer columns"
         )
     functions = dict(monomials(variables, degree))
     for term in knowledge.terms:
@@ -59,30 +58,25 @@ def _cycles(fit: Fit, values: Values) -> dict[Any, list[float]]:
 
 
 def grow(
-    search: Search, knowledge: Knowledge, progress: Callable[[str], None], screen: bool = True
+    search: Search,
+    base: list[Priced],
+    knowledge: Knowledge,
+    progress: Callable[[str], None],
+    screen: bool = True,
 ) -> None:
     """Search polynomials, then other functions, then functions with constants inside.
 
     `screen` lets a test on copula entropy choose among many variables for the later stages.
     """
     structure = search.best.structure
-    base, open_ended = first_functions(structure, knowledge), knowledge.degree is None
+    open_ended, few = knowledge.degree is None, len(structure.variables) <= FEW_VARIABLES
     shapes: list[Shape] = []
 
     def tuned(fit: Fit) -> list[Priced]:
         """Functions whose constants the fit has found, which any equation may now share."""
-        own = [
-            f
-            for shape in shapes
-            if shape.constants.keys() <= {*fit.constants}
-            for f in shape.functions
-        ]
-        return times(
-            own,
-            monomials(
-                structure.variables, int(open_ended and len(structure.variables) <= FEW_VARIABLES)
-            ),
-        )
+        found = (shape for shape in shapes if shape.constants.keys() <= {*fit.constants})
+        own = [function for shape in found for function in shape.functions]
+        return times(own, monomials(structure.variables, int(open_ended and few)))
 
     def plain_blocks(fit: Fit) -> Iterator[list[Term]]:
         return in_blocks(fit, defined([*base, *tuned(fit)], fit.everywhere), {})
@@ -101,10 +95,8 @@ def grow(
             if requested:
                 own, factors, near = requested_shapes(fit, knowledge), monomials((), 0), base
             else:
-                own, factors = (
-                    families.shapes(values, _cycles(fit, values)),
-                    monomials(tuple(values), 1),
-                )
+                own = families.shapes(values, _cycles(fit, values))
+                factors = monomials(tuple(values), 1)
                 near = monomials(tuple(values), 3 if len(values) <= 2 else 2)
             for shape in own:
                 if structure.constants.keys().isdisjoint(shape.constants):
@@ -128,6 +120,6 @@ def grow(
     if open_ended:
         progress("searching other functions")
         search.descend(wide_blocks, thorough=False)
-        if len(structure.variables) <= FEW_VARIABLES or search.best.loose_states:
+        if few or search.best.loose_states:
             progress("searching terms with constants inside")
             tune(requested=False)
