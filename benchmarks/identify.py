@@ -73,13 +73,17 @@ def compiled(cases, reference):
     table(header, rows)
 
 
-def process_seconds(*arguments, cache):
-    """As `measure.timed` counts them, but for a new Python process."""
+def process_seconds(folder, cache, *arguments):
+    """As `measure.timed` counts them, but for a new Python process that keeps files in `folder`."""
     clock = (lambda: sum(os.times()[2:4])) if on_one_core() else time.perf_counter
-    start, environment = clock(), os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-    subprocess.run(
-        [sys.executable, *arguments], env=environment, check=True, stdout=subprocess.PIPE
-    )
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(Path(folder, cache)),
+        # Not every installer compiles to bytecode, and doing so in each run would hide the rest.
+        "PYTHONPYCACHEPREFIX": str(Path(folder, "bytecode")),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    start = clock()
+    subprocess.check_output([sys.executable, *arguments], env=environment)
     return clock() - start
 
 
@@ -87,12 +91,14 @@ def whole_process(repeats):
     print("### The whole process, on a new file of 500 rows of Lorenz at 2 % noise\n", flush=True)
     case, ours, theirs = lorenz(500), [], []
     with tempfile.TemporaryDirectory() as folder:
-        path, cache = Path(folder, "lorenz.csv"), Path(folder, "cache")
-        for seed in range(1 + repeats):
+        path = Path(folder, "lorenz.csv")
+        # The first round only writes the bytecode, and the second starts with an empty cache.
+        for seed, cache in enumerate(["discarded", *["kept"] * (1 + repeats)]):
             rows = np.column_stack([case.ts, *case.noisy(0.02, np.random.default_rng(seed))])
             np.savetxt(path, rows, delimiter=",", header="t,x,y,z", comments="")
-            ours.append(process_seconds("-m", "jaxsid", "identify", path, cache=cache))
-            theirs.append(process_seconds("-c", ONE_PYSINDY_FIT, path, cache=cache))
+            ours.append(process_seconds(folder, cache, "-m", "jaxsid", "identify", path))
+            theirs.append(process_seconds(folder, cache, "-c", ONE_PYSINDY_FIT, path))
+    ours, theirs = ours[1:], theirs[1:]
     times = {
         "A script that imports PySINDy and fits once": np.median(theirs),
         "`jaxsid identify`, first run ever": ours[0],
