@@ -21,7 +21,7 @@ class Mesh(NamedTuple):
     observed: Bool[Array, "nodes dim"]
     # A measurement's variance is the sum of these two patterns, each times a fitted level.
     patterns: Float[Array, "nodes 2 dim"]
-    # The quadrature's own error over the step: the part that is known, and the variance of the rest.
+    # The quadrature's own error over the step: the known part, and the variance of the rest.
     bias: Float[Array, "nodes dim"]
     slack: Float[Array, "nodes dim"]
     # The inputs at the start, middle and end of the step.

@@ -53,7 +53,7 @@ def _spline(
     measured, seen = ys[:, None] * (orders == 0), observed[:, None] & (orders == 0)
     zeros, floor = jnp.zeros((3, 3), dtype), least_variance(jnp.ones((), dtype))
 
-    def iterate(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def iterate(_count: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         levels, pace, _curve = carry
         noise = jnp.full_like(measured, levels[0])
         _, gains = kalman.covariance_pass(

@@ -44,7 +44,7 @@ def into_domain(
     def undefined(formula: Any, points: np.ndarray) -> np.ndarray:
         values = dict(zip(variables, np.hstack([points, samples.us]).T, strict=True)) | guesses
         parts = [formula, *(derivative(formula, state) for state in structure.states)]
-        return ~np.isfinite(evaluate(parts, values, np)).all(0)
+        return ~np.all(np.isfinite(evaluate(parts, values, np)), axis=0, keepdims=True)[0]
 
     for what, formula in formulas:
         if not formula.free_symbols <= {*variables, *guesses}:
@@ -59,9 +59,8 @@ def into_domain(
         bad = undefined(formula, moved)
         # Other guesses may still rescue a formula that has constants.
         if bad.any() and formula.free_symbols.isdisjoint(guesses):
-            raise DataError(
-                f"{what} {formula} is undefined {_place(structure, samples, xs, formula, int(bad.argmax()))}"
-            )
+            place = _place(structure, samples, xs, formula, int(bad.argmax()))
+            raise DataError(f"{what} {formula} is undefined {place}; check it and that column")
         xs = np.where(bad[:, None], xs, moved)
     return xs
 
@@ -72,4 +71,4 @@ def _place(structure: Structure, samples: Samples, xs: np.ndarray, formula: Any,
     values = zip(structure.variables, [*xs[index], *samples.us[index]], strict=True)
     shown = ", ".join(f"{symbol} = {value:.6g}" for symbol, value in values if formula.has(symbol))
     where = f"row {row}" + (f" of run {run}" if samples.run[-1] else "")
-    return f"on the data at {where} (time {samples.ts[index]:.6g}), where {shown}; check the formula and that column"
+    return f"on the data at {where} (time {samples.ts[index]:.6g}), where {shown}"

@@ -43,9 +43,10 @@ def as_equations(fit: Fit) -> Named:
         name = constants[symbol].name
         names.append(next(fresh) if name is None or name in names else name)
     symbols = [sympy.Symbol(name) for name in names]
-    renamed = dict(zip(fit.constants, symbols[len(fit.terms) :], strict=True))
+    renamed: dict[Any, Any] = dict(zip(fit.constants, symbols[len(fit.terms) :], strict=True))
     # Constants of a quantity that no term uses cannot be fitted, and keep their guesses.
-    for symbol in set().union(*(q.free_symbols for q in structure.quantities)) & constants.keys():
+    inside: list[Any] = [s for q in structure.quantities for s in q.free_symbols if s in constants]
+    for symbol in inside:
         renamed.setdefault(symbol, sympy.Float(constants[symbol].guess))
     rows: list[list[Any]] = [[] for _ in structure.states]
     for factor, vector in [
@@ -56,13 +57,14 @@ def as_equations(fit: Fit) -> Named:
             rows[state].append(factor * (entry.xreplace(renamed) if renamed else entry))
     bounds: list[Any] = [(0 if term.direction.damping else None, None) for term in fit.terms]
     bounds += [(constants[symbol].lower, constants[symbol].upper) for symbol in fit.constants]
+    quantities: list[Any] = [quantity.xreplace(renamed) for quantity in structure.quantities]
     model = Equations(
         {state.name: sympy.Add(*row) for state, row in zip(structure.states, rows, strict=True)},
         dict(zip(names, fit.estimate.parameters.tolist(), strict=False)),
         inputs=[symbol.name for symbol in structure.inputs],
         bounds=dict(zip(names, bounds, strict=True)),
-        invariants=[quantity.xreplace(renamed) for quantity in structure.invariants],
-        decreasing=None if structure.decreasing is None else structure.decreasing.xreplace(renamed),
+        invariants=quantities[: len(structure.invariants)],
+        decreasing=None if structure.decreasing is None else quantities[-1],
     )
     return Named(model, fit, list(range(fit.size)))
 

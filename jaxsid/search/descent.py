@@ -126,7 +126,7 @@ class Search:
         return [chosen, *(known[size] for size in rivals)]
 
     def _simplify(self) -> None:
-        """Take the simplest model that forecasts, and from now on allow few more terms than it has."""
+        """Take the simplest model that forecasts, and from now on allow few more terms."""
         chosen, errors = simplest(self.best, self.fits.values(), self._champions)
         self._champions.append(chosen)
         self.budget = chosen.size + 3 * (errors[chosen] > NEGLIGIBLE)

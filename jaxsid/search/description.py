@@ -37,8 +37,8 @@ def describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Exp
     if forecasts.diverged or 1 - error < diagnosis.LEAST_SKILL:
         how = "diverge" if forecasts.diverged else f"reach only R² = {1 - error:.2f}"
         warnings["no-forecast-skill"] = (
-            f"Forecasts {horizon:.3g} ahead {how}, so do not rely on these equations. The record may "
-            "be mostly noise, or driven by something that was not measured."
+            f"Forecasts {horizon:.3g} ahead {how}, so do not rely on these equations. The "
+            "record may be mostly noise, or driven by something that was not measured."
         )
     sure = dict(zip(free.model.names, diagnosis.confidence(fit, surveys), strict=True))
     damping = [

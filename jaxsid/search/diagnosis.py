@@ -62,7 +62,7 @@ def _relation(fit: Fit) -> Any:
     ]
     degree = max(
         (
-            sum(p for b, p in part.as_powers_dict().items() if b in along and p.is_Integer)
+            sum(p for b, p in part.as_powers_dict().items() if b in along and p % 1 == 0)
             for part in parts
         ),
         default=0,
@@ -190,13 +190,13 @@ def poor_fit(fit: Fit, error: float) -> str | None:
     ]
     if found:
         return (
-            f"The model's errors are not plain noise: {'; '.join(found[:4])}. A term may be missing; "
-            "suggest one with terms=, or add the input or state that acts there."
+            f"The model's errors are not plain noise: {'; '.join(found[:4])}. A term may be "
+            "missing; suggest one with terms=, or add the input or state that acts there."
         )
     if fit.correlation > 3:
         return (
-            "The model's errors are correlated in time. Something unmeasured may act on the system, "
-            "or the sensor may smooth; add the missing input or state if there is one."
+            "The model's errors are correlated in time. Something unmeasured may act on the "
+            "system, or the sensor may smooth; add the missing input or state if there is one."
         )
     return None
 
@@ -228,8 +228,8 @@ def not_conserved(named: Named, given: int) -> str | None:
             numbers = {sympy.Symbol(name): sympy.Float(v, 4) for name, v in model.constants.items()}
             verb, option = ("rises", "decreasing") if index >= given else ("drifts", "invariant")
             return (
-                f"{quantity.xreplace(numbers)} {verb} by {drift:.3g} within a run, where noise explains "
-                f"about {noise:.2g}. The model obeys it all the same, so it misfits. Check the formula, "
-                f"or leave out {option}=."
+                f"{quantity.xreplace(numbers)} {verb} by {drift:.3g} within a run, where noise "
+                f"explains about {noise:.2g}. The model obeys it all the same, so it misfits. "
+                f"Check the formula, or leave out {option}=."
             )
     return None

@@ -14,7 +14,7 @@ _PER_RADIAN = 10
 
 
 def excerpt(record: Record) -> Samples | None:
-    """Stretches spread over a long record, thinned where it is oversampled. None for a short one."""
+    """Stretches spread over a long record, thinned if it is oversampled. None for a short one."""
     samples, count = record.samples, len(record.samples.ts)
     if count <= 2 * _SAMPLES:
         return None

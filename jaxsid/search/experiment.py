@@ -34,7 +34,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Knowledge:
-    """The user's physics, in plain SymPy symbols. Any other symbol than a variable is a constant."""
+    """The user's physics, in plain SymPy symbols. A symbol that is no variable is a constant."""
 
     invariants: tuple[sympy.Expr, ...] = ()
     decreasing: sympy.Expr | None = None

@@ -80,7 +80,7 @@ def _prepared(
     structure: Structure, samples: Samples, velocities: dict[int, int], knowledge: Knowledge
 ) -> tuple[Record, np.ndarray, np.ndarray]:
     """The record, with first states and noise levels. Constants in `structure` get guesses."""
-    seen = samples.measured.any(0)
+    seen = samples.measured.sum(0) > 0
     seen[[velocity for position, velocity in velocities.items() if seen[position]]] = True
     hidden = np.flatnonzero(~seen).tolist()
     record, xs, noise = guess_unknowns(

@@ -46,7 +46,7 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def _is_angle(values: np.ndarray) -> bool:
-    """Whether the sine differs from its first-order form on the data, and the samples resolve it."""
+    """Whether the sine bends over the range of the data, and the samples resolve it."""
     return np.ptp(values) > 0.2 and np.median(np.abs(np.diff(values))) < 1
 
 
@@ -158,7 +158,7 @@ def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
 def shapes(values: Values, cycles: Mapping[Any, list[float]]) -> list[Shape]:
     """Members of the families with a constant inside, where they are defined on the data."""
     varying = {z: data for z, data in values.items() if np.ptp(data) > 1e-6 * np.abs(data).max()}
-    members = [((z,), guess) for z, data in varying.items() for guess in _guesses(data)]
+    members: list[Any] = [((z,), guess) for z, data in varying.items() for guess in _guesses(data)]
     members += [
         ((z,), ("wave", Constant(2 * np.pi / each, 0))) for z in cycles for each in cycles[z]
     ]

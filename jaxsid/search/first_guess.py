@@ -22,7 +22,7 @@ def first_guess(
         excluded[measured, state] = _spikes(*series[1:], np.sqrt(variances[state]))
     ys = np.where(excluded, np.nan, samples.ys)
     xs = np.column_stack([_filled(samples, column) for column in ys.T])
-    scale, seen = spread(ys), samples.measured.any(0)
+    scale, seen = spread(ys), samples.measured.sum(0) > 0
     rates = np.array([_rate(samples, x, v) for x, v in zip(xs.T, variances, strict=True)]) / scale
     rates = np.maximum(
         np.where(seen, rates, rates[seen].max()), 1 / np.bincount(samples.run, samples.steps).max()
@@ -31,9 +31,8 @@ def first_guess(
         if not seen[velocity]:
             xs[:, velocity] = _slope(samples, xs[:, position])
             scale[velocity], rates[velocity] = rates[position] * scale[position], rates[position]
-    least = np.maximum(
-        least_variance(scale), [_least_noise(y, v) for y, v in zip(ys.T, variances, strict=True)]
-    )  # type: ignore[arg-type]
+    rounding = [_least_noise(y, variance) for y, variance in zip(ys.T, variances, strict=True)]
+    least = np.maximum(least_variance(scale), rounding)  # type: ignore[arg-type]
     variances = np.clip(np.where(variances > 0, variances, 1e-4 * scale**2), least, scale**2)
     record = Record(
         samples,

@@ -1,8 +1,7 @@
 """One choice of terms, fitted until it settles, and the comparison of two such fits."""
 
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,13 +117,23 @@ class Fit:
         )
 
     @functools.cached_property
+    def _correlations(self) -> Float[np.ndarray, " dim"]:
+        innovations = np.asarray(self.corrected.innovations)[self.record.at_samples]
+        pairs = zip(innovations.T, self.record.used.T, strict=True)
+        return np.array([_correlation_time(series[used]) for series, used in pairs])
+
+    @property
     def correlation(self) -> float:
         """How many innovations carry the information of one: 1 unless they are correlated."""
-        innovations = np.asarray(self.corrected.innovations)[self.record.at_samples]
-        used = self.record.used
-        return max(
-            _correlation_time(e[rows]) for e, rows in zip(innovations.T, used.T, strict=True)
-        )
+        return float(self._correlations.max())
+
+    def evidence(self, terms: Iterable[Term]) -> tuple[float, int]:
+        """The correlation and the number of the measurements that bear on these terms."""
+        counts = np.asarray(self.record.sizes.counts)
+        states = sorted({state for term in terms for state, _ in term.vector})
+        if not states or not counts[states].all():
+            return self.correlation, self.record.rows
+        return float(self._correlations[states].max()), int(counts[states].sum())
 
     @functools.cached_property
     def imperfect(self) -> bool:
@@ -135,14 +144,15 @@ class Fit:
         """How much worse this fit scores than `other`; negative if it is better.
 
         Correlated innovations overstate the evidence, so the difference in deviance is discounted
-        by the redundancy of the closer fit. That is 1 for a model that leaves only white noise.
+        by the correlation of the closer fit. That is 1 for a model that leaves only white noise.
         """
         if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(
             self.price + other.price
         ):
             return -np.inf if np.isfinite(self.deviance) and np.isfinite(self.price) else np.inf
         closer = min(self, other, key=lambda fit: fit.deviance)
-        return (self.deviance - other.deviance) / closer.correlation + self.price - other.price
+        discount, _ = closer.evidence({*self.terms} ^ {*other.terms})
+        return (self.deviance - other.deviance) / discount + self.price - other.price
 
 
 def _correlation_time(series: np.ndarray) -> float:
@@ -158,7 +168,7 @@ def _correlation_time(series: np.ndarray) -> float:
 
 def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Symbol, ...]:
     """The constants that a model with these terms has to fit."""
-    symbols = set().union(
+    symbols: set[Any] = set().union(
         *(term.symbols for term in terms), *(entry.free_symbols for _, entry in structure.offset)
     )
     return tuple(sorted(symbols.difference(structure.variables), key=lambda symbol: symbol.name))
@@ -175,7 +185,7 @@ def settle(
     iterations: int = _ITERATIONS,
     hopeless: float = np.inf,
 ) -> Fit:
-    """Fit the terms among the keys of `values`. Give up on a deviance that stays above `hopeless`."""
+    """Fit the terms among the keys of `values`. Give up if the deviance stays above `hopeless`."""
     terms = tuple(key for key in values if isinstance(key, Term))
     constants = constants_of(structure, terms)
     field = assemble(structure.states, structure.inputs, structure.offset, terms, constants)
@@ -203,21 +213,22 @@ def settle(
         )
         return Proposal(change, covariance, keep, result)  # type: ignore[arg-type]
 
-    xs = record.pad(xs)
-    on_device = jax.device_put(field)
-    estimate: Any = begin(
-        Point(
-            xs, np.clip(parameters, lower, upper), noise, 0 * xs if hindsight is None else hindsight
-        )
-    )  # type: ignore[arg-type]
+    on_device, xs = jax.device_put(field), record.pad(xs)
+    point: Any = (
+        xs,
+        np.clip(parameters, lower, upper),
+        noise,
+        0 * xs if hindsight is None else hindsight,
+    )
+    estimate, count = begin(Point(*point)), 0
     last: Any = None
-    for count in itertools.count(1):
+    for count in range(1, iterations + 1):
         estimate, *_ = step = improve(on_device, record.pieces, record.sizes, estimate, propose)
         if count == 1 or np.isfinite(estimate.deviance):
             last = step
         stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
         lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
-        if stuck or lost or estimate.unrest < SETTLED or count >= iterations:
+        if stuck or lost or estimate.unrest < SETTLED:
             break
     unchecked = not np.isfinite(estimate.deviance) or estimate.unrest > 1
     estimate, proposal, whitened, corrected = last

@@ -73,7 +73,7 @@ def price_of(
         np.maximum(sizes, sizes**_SMALLNESS), np.ones(len(scales) - len(terms))
     )
     if len(scales):
-        posterior = np.linalg.qr(np.vstack([design * scales, np.eye(len(scales))]), mode="r")
+        posterior: Any = np.linalg.qr(np.vstack([design * scales, np.eye(len(scales))]), mode="r")
         total += np.log(posterior.diagonal() ** 2).sum()
     # With few rows to spare, the fitted noise level falls too fast as terms are added.
     return total * rows / max(rows - len(terms) - constants - len(structure.states), 1e-3)

@@ -107,9 +107,9 @@ class Record:
         shares = np.stack([begun, (begun + fraction) / 2, fraction], 1)
         us = self._inputs(samples.ts[sample, None] - (1 - shares) * span[:, None])
         ys = np.where(observed, samples.ys[sample], 0)
-        return Mesh(
-            (fraction - begun) * span, fresh, ys, observed, patterns, self.bias, self.slack, us
-        )  # type: ignore[arg-type]
+        noise: Any = patterns, self.bias, self.slack
+        nodes: Any = (fraction - begun) * span, fresh, ys, observed, *noise, us
+        return Mesh(*nodes)
 
     def _inputs(self, times: Float[np.ndarray, "nodes 3"]) -> Float[np.ndarray, "nodes 3 inputs"]:
         samples = self.samples
@@ -140,15 +140,9 @@ class Record:
         magnitude = np.where(magnitude > 0, magnitude, self.scale**2)
         # Left to wander, a hidden state would explain anything.
         most = np.where(self.hidden, 1e-3 * self.scale**2 * self.rate, np.inf)
-        return Sizes(
-            self.scale,
-            self.least_noise,
-            most,
-            magnitude,
-            counts,
-            self.mesh.steps.sum(),
-            self.mesh.fresh.sum(),
-        )  # type: ignore[arg-type]
+        mesh, by_state = self.mesh, (self.scale, self.least_noise, most, magnitude, counts)
+        sizes: Any = *by_state, mesh.steps.sum(), mesh.fresh.sum()
+        return Sizes(*sizes)
 
     @functools.cached_property
     def varying(self) -> Bool[np.ndarray, " dim"]:

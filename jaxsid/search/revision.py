@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,9 +48,9 @@ def _refined(fit: Fit) -> tuple[Record, np.ndarray, bool]:
     """
     record, xs = fit.record, fit.xs
     h, process = record.mesh.steps[:, None], np.asarray(fit.estimate.noise[2])
-    errors, bias, left, ends = map(
-        np.asarray, step_errors(functools.partial(linearised, fit), record.mesh, xs, record.scale)
-    )  # type: ignore[arg-type]
+    states: Any = xs, record.scale
+    found = step_errors(functools.partial(linearised, fit), record.mesh, *states)
+    errors, bias, left, ends = map(np.asarray, found)
     allowed = _TOLERANCE * np.sqrt(_noise_variances(fit)) + np.sqrt(process * h) / COHERENCE
     # Cutting a step into k parts divides what is left of its error by k⁶.
     need = np.nan_to_num((left / allowed).max(1)) ** (1 / 6)

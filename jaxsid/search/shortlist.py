@@ -1,6 +1,7 @@
-"""A cheap first sieve, for dictionaries too large to whiten: one weak-form regression a direction."""
+"""A cheap first sieve, by weak-form regression, for dictionaries too large to whiten."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def shortlist(fit: Fit, groups: Sequence[Sequence[Term]]) -> list[Term]:
 def _sieve(design: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
     """Subset search, with the noise level lowered to what each answer leaves."""
     rows, sides = design.shape
-    triangle = np.linalg.qr(np.pad(design, ((0, max(sides - rows, 0)), (0, 0))), mode="r")
+    triangle: Any = np.linalg.qr(np.pad(design, ((0, max(sides - rows, 0)), (0, 0))), mode="r")
     price, sign = np.full(sides - 1, np.inf), np.zeros(sides - 1)
     price[: len(terms)] = [_LENIENCE * (np.log(rows * len(terms)) + term.price) for term in terms]
     sign[: len(terms)] = [term.direction.damping for term in terms]

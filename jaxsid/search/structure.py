@@ -111,7 +111,8 @@ def _directions(structure: Structure, free: list[int]) -> tuple[Direction, ...]:
     if math.comb(len(free), len(together) + 1) + falls * pure**2 > MAX_DIRECTIONS:
         raise DataError(
             f"{len(free)} states with {len(together)} constraints can be coupled in more than "
-            f"{MAX_DIRECTIONS} ways, which is the limit; give some of the equations, or fewer constraints"
+            f"{MAX_DIRECTIONS} ways, which is the limit; "
+            "give some of the equations, or fewer constraints"
         )
     if not pure:
         return ()

@@ -122,7 +122,7 @@ class Survey:
         keep = np.asarray(best_subset(self.triangle, price, self._sign, begun).keep)
         return [term for term, index in self.column.items() if keep[index]]
 
-    def change(self, misfit: float) -> float:
+    def change(self, misfit: float, changed: Iterable[Term]) -> float:
         """The likely change in deviance at this misfit, once the noise levels have adapted."""
         fit, rows = self.fit, self.fit.record.rows
         own, shift = self.misfit, 0.0
@@ -131,7 +131,8 @@ class Survey:
             shift = self._log_determinant - (fit.deviance - own)
         change = shift + rows * np.log(max(1 + (misfit - own) / max(own, rows), 1e-12))
         # A small gain leaves the innovations as correlated as they were.
-        return change / (1 + (fit.correlation - 1) * np.exp(4 * min(change, 0) / rows))
+        correlation, bearing = fit.evidence(changed)
+        return change / (1 + (correlation - 1) * np.exp(4 * min(change, 0) / bearing))
 
     def weigh(self, terms: Sequence[Term]) -> Choice:
         """The coefficients, and the likely change in score once the noise levels have adapted."""
@@ -145,7 +146,9 @@ class Survey:
         misfit = float(((self.triangle[:, -1] - design @ coefficients) ** 2).sum())
         price = fit.price_of(terms, coefficients, design, list(tuned))
         price += self._occam * (len(inside) - len(tuned))
-        promise = np.nan_to_num(self.change(misfit) + price - fit.price, nan=np.inf)
+        promise = np.nan_to_num(
+            self.change(misfit, key ^ {*fit.terms}) + price - fit.price, nan=np.inf
+        )
         chosen = dict(zip(terms, coefficients.tolist(), strict=False))
         self.weighed[key] = Choice(chosen, misfit, promise)
         return self.weighed[key]

@@ -79,7 +79,7 @@ def try_shapes(
             misfit = (
                 _residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2
             ).sum()
-            gain = -survey.change(misfit) - len(plain) - len(columns)
+            gain = -survey.change(misfit, group.terms) - len(plain) - len(columns)
             if gain > leads.get(group.shape.family, (-np.inf,))[0]:
                 leads[group.shape.family] = gain, group
 
@@ -123,6 +123,11 @@ def _residual(matrix: np.ndarray, columns: list[int]) -> np.ndarray:
     return matrix - vectors @ (vectors.T @ matrix)
 
 
+def _untuned_cost(choice: Choice) -> float:
+    """While the constants are still wrong, only a large gain in misfit is worth a term."""
+    return len(choice.coefficients) + 3 * np.log(choice.misfit + 1e-9)
+
+
 def _tune(
     search: Search, fit: Fit, noise: np.ndarray | None, plain: list[Term], terms: list[Term]
 ) -> None:
@@ -135,21 +140,19 @@ def _tune(
         level = max(survey.least_misfit / fit.record.rows, 1e-6)
         rest = [term for term in parent.terms if term.direction != direction]
         starts = [[*rest, terms[0]], [*rest, *terms], list(survey.column), parent.terms]
-        choices = [
+        tried = [
             survey.choose(start, level * dearness) for start in starts for dearness in (1, 10, 100)
         ]
         choices = [
             choice
-            for choice in choices
+            for choice in tried
             if not choice.coefficients.keys().isdisjoint(terms)
             and frozenset(choice.coefficients) not in search.fits
         ]
         if not choices:
             return
-        if parent is fit:
-            # The constants are still wrong, so only a large gain in misfit is worth a term.
-            choice = min(choices, key=lambda c: len(c.coefficients) + 3 * np.log(c.misfit + 1e-9))
-        elif (choice := min(choices, key=lambda c: c.promise)).promise > MARGIN:
+        choice = min(choices, key=_untuned_cost if parent is fit else lambda each: each.promise)
+        if parent is not fit and choice.promise > MARGIN:
             return
         child = refit(parent, choice.coefficients, noise=survey.noise)
         search.offer(child)

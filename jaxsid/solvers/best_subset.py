@@ -11,13 +11,12 @@ from .base import AbstractRegression, Regression
 
 def entry_price(rows: Int[Array, ""], candidates: Int[Array, ""]) -> Float[Array, ""]:
     """What any term costs: BIC's log(rows), and more as false candidates get more numerous."""
-    xp = rows.__array_namespace__()
-    return xp.log(xp.maximum(rows, 2)) + xp.log(xp.maximum(candidates, 1))
+    return jnp.log(jnp.maximum(rows, 2)) + jnp.log(jnp.maximum(candidates, 1))
 
 
 def bound_sign(prior: Prior) -> Float[Array, " parameters"]:
     """±1 where the bounds fix a parameter's sign, and 0 elsewhere."""
-    return 1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0)
+    return jnp.asarray(1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0))
 
 
 class BestSubset(AbstractRegression):

@@ -223,7 +223,7 @@ def _differentiable(
             return gmres(
                 matvec,
                 right,
-                tol=jnp.finfo(units.dtype).eps ** 0.6,
+                tol=float(jnp.finfo(units.dtype).eps) ** 0.6,
                 restart=30,
                 maxiter=4,
                 solve_method="incremental",

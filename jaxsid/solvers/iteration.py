@@ -85,7 +85,7 @@ def noise_floor(noise: Float[Array, "3 dim"], sizes: Sizes) -> Float[Array, "3 d
 
 
 def trust_box(parameters: Any, lower: Any, upper: Any, reach: Any) -> tuple[Any, Any]:
-    """The changes that stay within bounds, and halve or double a parameter or move it by `reach`."""
+    """Changes within the bounds that at most halve or double a parameter, or move it `reach`."""
     xp = parameters.__array_namespace__()
     down = xp.maximum(reach, xp.maximum(parameters / 2, -parameters))
     up = xp.maximum(reach, xp.maximum(parameters, -parameters / 2))

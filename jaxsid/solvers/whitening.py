@@ -190,7 +190,7 @@ def whiten(
         log_determinants.append(gains.log_determinant)
         if remember:
             filtered.append(Filtered(gains, response, predicted, measured))
-    total = sum(xp.asarray(value) for value in log_determinants)
+    total: Any = sum(xp.asarray(value) for value in log_determinants)
     return Whitened(xp.asarray(triangle), total, xp.asarray(covariance), xp.asarray(mean), filtered)
 
 
@@ -239,11 +239,12 @@ def correct(
     whitened: Whitened, pieces: Sequence[Mesh], change: Float[Array, " parameters"]
 ) -> Corrected:
     """Smooth the states, given this change in the parameters."""
-    xp, zeros = whitened.triangle.__array_namespace__(), whitened.covariance * 0
+    xp: Any = whitened.triangle.__array_namespace__()
+    zeros = whitened.covariance * 0
     adjoint, parts = kalman.Adjoint(zeros[0], zeros), []
     for mesh, piece in zip(pieces[::-1], whitened.pieces[::-1], strict=True):
         piece = piece._replace(predicted=_combine(piece.predicted, change))
         adjoint, part = _smooth(adjoint, mesh, piece)
         parts.append(part)
     *by_node, pulls = zip(*parts[::-1], strict=True)
-    return Corrected(*map(xp.concatenate, by_node), sum(map(xp.asarray, pulls)))
+    return Corrected._make([*map(xp.concatenate, by_node), sum(map(xp.asarray, pulls))])
