@@ -89,7 +89,12 @@ def simplest(
 
     good = sorted(filter(acceptable, sound), key=lambda fit: (fit.size, errors[fit].mean()))
     chosen = good[0] if good else best
-    if (plain := _plainer(chosen)) and compare(plain) >= 0 and plain in sound and acceptable(plain):
+    plain = _plainer(chosen)
+    if (
+        plain
+        and compare(plain) < 1.5 * errors[chosen].mean()
+        and plain in filter(acceptable, sound)
+    ):
         chosen = plain
     return chosen, {fit: each.mean() for fit, each in errors.items()}
 

@@ -33,6 +33,7 @@ class Search:
         # The winners of earlier comparisons by forecast, and other fits of a known form.
         self._champions: list[Fit] = []
         self.starts = starts
+        self._beaten: set[frozenset[Term]] = set()
         # The most parameters that an imperfect model may have.
         self.budget = np.inf
 
@@ -45,7 +46,10 @@ class Search:
             return
         if key not in self.fits or not self.fits[key].deviance < fit.deviance:
             self.fits[key] = fit
-        if first or fit.excess(self.best) < (-1 if fit.imperfect else -0.05):
+        # Scores are compared in pairs, so a model that has lost once must not come round again.
+        fresh = key not in self._beaten or key == frozenset(self.best.terms)
+        if first or (fresh and fit.excess(self.best) < (-1 if fit.imperfect else -0.05)):
+            self._beaten = set() if first else {*self._beaten, frozenset(self.best.terms)}
             self.best, self.surveys = fit, []
 
     def attempt(self, survey: Survey, choice: Choice) -> Fit:
@@ -85,8 +89,12 @@ class Search:
                 self.offer(empty if np.isfinite((empty := refit(before, {})).deviance) else before)
             self._revise()
             done = self.best is before
-            untested = all({*self.best.terms} != {*fit.terms} for fit in self._champions)
-            if (done or count > 1) and self.best.imperfect and _crowded(self.best) and untested:
+            if (
+                (done or count > 1)
+                and self.best.imperfect
+                and _crowded(self.best)
+                and self._untested
+            ):
                 self._simplify()
             if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
@@ -102,7 +110,12 @@ class Search:
         )
         unusual = _crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
         doubtful = best.imperfect or (best.loose_states and unusual) or (arbitrary and unusual)
-        if best.terms and (doubtful or forecast(best, period(best.record)).diverged):
+        doubtful |= bool(self._champions) and _crowded(best, _CROWDED - 1)
+        if (
+            best.terms
+            and self._untested
+            and (doubtful or forecast(best, period(best.record)).diverged)
+        ):
             chosen, compared = simplest(best, self.fits.values(), self._champions)
         else:
             compared = {}
@@ -125,11 +138,16 @@ class Search:
         rivals = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
         return [chosen, *(known[size] for size in rivals)]
 
+    @property
+    def _untested(self) -> bool:
+        return all({*self.best.terms} != {*fit.terms} for fit in self._champions)
+
     def _simplify(self) -> None:
         """Take the simplest model that forecasts, and from now on allow few more terms."""
         chosen, errors = simplest(self.best, self.fits.values(), self._champions)
         self._champions.append(chosen)
-        self.budget = chosen.size + 3 * (errors[chosen] > NEGLIGIBLE)
+        spare = max(3, 2 * len(chosen.structure.directions)) * (errors[chosen] > NEGLIGIBLE)
+        self.budget = chosen.size + spare
         self.fits = {}
         self.offer(chosen)
 

@@ -150,7 +150,8 @@ def _inseparable(named: Named, user_names: set[str]) -> list[str]:
     model, covariance = named.model, named.covariance
     errors = np.sqrt(covariance.diagonal())
     alone = 1 / (np.linalg.norm(named.fit.triangle[:, named.order], axis=0) + 1e-300)
-    vague = (errors > np.abs(model.parameters) / 2) & ((errors > 30 * alone) | (alone > 3 * errors))
+    entangled = (errors > 30 * alone) | (alone > 3 * errors) | named.fit.record.hidden.any()
+    vague = entangled & (errors > np.abs(model.parameters) / 2)
     return [
         name for name, flag in zip(model.names, vague, strict=True) if flag and name in user_names
     ]

@@ -118,7 +118,7 @@ _FORMS = {
     "tanh": lambda z, a: [(tanh(a * z), 6.0)],
     "exponential": lambda z, a: [(exp(a * z), 5.0)],
     "power": lambda z, p: [(z**p, 6.0)],
-    "wave": lambda z, a: [(sin(a * z), 6.0), (cos(a * z), 6.0)],
+    "wave": lambda z, a: [(sin(a * z), 10.0), (cos(a * z), 10.0)],
     "competition": lambda y, z, a, b: [(1 / (1 + a * y + b * z), 4.0)],
     "binding": lambda y, z, k: [(1 / (k + y * z), 6.0)],
 }
@@ -141,7 +141,11 @@ def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
         if low > 0:
             yield "hill", positive(centre), Constant(4.0, 0.5, 12)
         for slope in (-12 / span, -4 / span, 4 / span, 12 / span):
-            yield "sigmoid", Constant(slope), Constant(slope * centre, reach=1.0)
+            yield (
+                "sigmoid",
+                Constant(slope, -60 / span, 60 / span),
+                Constant(slope * centre, reach=1.0),
+            )
     for rate in (1 / span, 3 / span, 9 / span):
         if rate * top < 50:
             yield "exponential", Constant(rate)

@@ -128,12 +128,16 @@ class Fit:
         return float(self._correlations.max())
 
     def evidence(self, terms: Iterable[Term]) -> tuple[float, int]:
-        """The correlation and the number of the measurements that bear on these terms."""
+        """What the evidence on these terms is divided by, and how many measurements give it.
+
+        A mistaken equation leaves correlated innovations, which overstate the evidence for any
+        patch. The full discount would also hide the first steps towards the right equation.
+        """
         counts = np.asarray(self.record.sizes.counts)
         states = sorted({state for term in terms for state, _ in term.vector})
         if not states or not counts[states].all():
-            return self.correlation, self.record.rows
-        return float(self._correlations[states].max()), int(counts[states].sum())
+            return self.correlation**0.5, self.record.rows
+        return float(self._correlations[states].max()) ** 0.5, int(counts[states].sum())
 
     @functools.cached_property
     def imperfect(self) -> bool:
@@ -141,11 +145,7 @@ class Fit:
         return self.correlation > 1 or bool((self._freedom > 6).any())
 
     def excess(self, other: "Fit") -> float:
-        """How much worse this fit scores than `other`; negative if it is better.
-
-        Correlated innovations overstate the evidence, so the difference in deviance is discounted
-        by the correlation of the closer fit. That is 1 for a model that leaves only white noise.
-        """
+        """How much worse this fit scores than `other`, by the closer one's `evidence`."""
         if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(
             self.price + other.price
         ):

@@ -23,14 +23,14 @@ from .terms import Term
 # For each constant that is fitted inside a term, and for having any dynamics at all.
 CONSTANT_PRICE, _DYNAMICS_PRICE = 3.0, 5.0
 # Below its natural size, a coefficient's prior density grows as this power of its smallness.
-_SMALLNESS = 0.7
+_SMALLNESS = 0.5
 _PROBES = 256
 _KNOWN_SCALES: weakref.WeakKeyDictionary[Record, dict[Term, float]] = weakref.WeakKeyDictionary()
 
 
 def entry_price(structure: Structure, rows: int) -> float:
     """What any term costs: more with more ways to be wrong, and more data to show slight flaws."""
-    return 4 * np.log(len(structure.variables)) + 2 * np.log(max(rows, 400) / 400) - 2
+    return 4 * np.log(len(structure.variables)) + np.log(max(rows, 400) / 400) - 2
 
 
 def coefficient_scales(

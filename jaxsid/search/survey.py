@@ -113,11 +113,19 @@ class Survey:
         )
 
     def subset(
-        self, start: Iterable[Term], dearness: float = 1.0, barred: Collection[Term] = ()
+        self,
+        start: Iterable[Term],
+        dearness: float = 1.0,
+        barred: Collection[Term] = (),
+        free: Sequence[int] = (),
     ) -> list[Term]:
-        """The terms that local search reaches from `start`, with prices times `dearness`."""
+        """The terms that local search reaches from `start`, with prices times `dearness`.
+
+        The columns at `free`, among the others, take part at no price.
+        """
         price, begun = dearness * self._price, np.zeros(len(self._price), bool)
         price[[self.column[term] for term in barred]] = np.inf
+        price[list(free)] = -np.inf
         begun[[self.column[term] for term in start]] = True
         keep = np.asarray(best_subset(self.triangle, price, self._sign, begun).keep)
         return [term for term, index in self.column.items() if keep[index]]
@@ -134,24 +142,26 @@ class Survey:
         correlation, bearing = fit.evidence(changed)
         return change / (1 + (correlation - 1) * np.exp(4 * min(change, 0) / bearing))
 
-    def weigh(self, terms: Sequence[Term]) -> Choice:
+    def weigh(self, terms: Sequence[Term], free: Sequence[int] = ()) -> Choice:
         """The coefficients, and the likely change in score once the noise levels have adapted."""
-        if (key := frozenset(terms)) in self.weighed:
+        if (key := frozenset(terms)) in self.weighed and not free:
             return self.weighed[key]
         fit, inside = self.fit, constants_of(self.fit.structure, terms)
         tuned = {s: i for i, s in enumerate(fit.constants, len(fit.terms)) if s in inside}
-        design = self.triangle[:, [*(self.column[term] for term in terms), *tuned.values()]]
+        design = self.triangle[:, [*(self.column[term] for term in terms), *tuned.values(), *free]]
         lengths = np.linalg.norm(design, axis=0) + 1e-300
         coefficients = np.linalg.lstsq(design / lengths, self.triangle[:, -1])[0] / lengths
         misfit = float(((self.triangle[:, -1] - design @ coefficients) ** 2).sum())
-        price = fit.price_of(terms, coefficients, design, list(tuned))
+        price = fit.price_of(terms, coefficients, design[:, : len(terms) + len(tuned)], list(tuned))
         price += self._occam * (len(inside) - len(tuned))
         promise = np.nan_to_num(
             self.change(misfit, key ^ {*fit.terms}) + price - fit.price, nan=np.inf
         )
         chosen = dict(zip(terms, coefficients.tolist(), strict=False))
-        self.weighed[key] = Choice(chosen, misfit, promise)
-        return self.weighed[key]
+        choice = Choice(chosen, misfit, promise + len(free))
+        if not free:
+            self.weighed[key] = choice
+        return choice
 
     def choose(
         self, start: Iterable[Term], dearness: float = 1.0, barred: Collection[Term] = ()

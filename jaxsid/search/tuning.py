@@ -12,20 +12,19 @@ from .families import DEGREE_PRICE, Priced, Shape, times
 from .fitting import Fit, refit
 from .pricing import CONSTANT_PRICE, entry_price
 from .survey import Choice, Survey, tightened
-from .terms import Direction, Term, Vector
+from .terms import Direction, Term
 
-_LEADS = 8
-_ROUNDS = 4
-# What tuning a constant may gain over the nearest guess.
-_TUNING_GAIN = 15.0
+_LEADS, _FRESH, _ROUNDS = 8, 3, 4
+# What tuning may gain over the linearisation at the nearest guess.
+_TUNING_GAIN = 12.0
 
 
 class _Group(NamedTuple):
-    """A shape's terms in one direction, and their derivatives in its constants."""
+    """A shape in a survey: its terms, with the columns of each one's slopes in the constants."""
 
     shape: Shape
-    terms: list[Term]
-    slopes: list[Vector]
+    survey: Survey
+    slopes: dict[Term, list[int]]
 
 
 def try_shapes(
@@ -39,80 +38,118 @@ def try_shapes(
 
     Under heavy noise a guess from the grid is good enough for the subset search to see its worth.
     Under little noise it is not: a shape shows only once its constants are right. So the best
-    guess of each family is also judged in a generous model, with its derivatives, and tuned.
+    guess of each family is also judged in a generous model, with its slopes, and tuned.
     """
     fit, structure = search.best, search.best.structure
     plain = terms_of(structure, base, direction)
     rest = [term for term in fit.terms if term.direction != direction]
     noise = tightened(fit, fit.loose_states & {state for state, _ in direction.vector})
-    simple = [term for term in plain if term.price <= DEGREE_PRICE]
     # Roughly what the direction's terms cost now, and the least that a model with a shape would.
     each = entry_price(structure, fit.record.rows) + np.log(fit.record.rows)
     spent = sum(each + term.price for term in fit.terms if term.direction == direction)
     least = 3 * each + CONSTANT_PRICE + 6
-    fresh: list[tuple[float, str, Survey, Choice]] = []
-    leads: dict[str, tuple[float, _Group]] = {}
-    for block in _blocks(fit, direction, shapes, factors, BLOCK - fit.size - len(plain)):
-        terms, slopes = [t for g in block for t in g.terms], [v for g in block for v in g.slopes]
-        survey = Survey(fit, [*plain, *terms], slopes, noise)
-        if not survey.usable:
-            continue
-        level = fit.correlation * max(1.0, survey.least_misfit / fit.record.rows)
-        search.judge(survey, [survey.choose(start, 0.7 * level) for start in (fit.terms, rest)], 1)
-        if spent > least - each or noise is not None:
-            for group in block:
-                # The equation anew, from this shape and polynomials alone.
-                barred = {*terms, *fit.terms}.difference(rest, plain, group.terms)
-                choice = survey.choose([*rest, *simple, *group.terms], 0.7 * level, barred)
-                if not choice.coefficients.keys().isdisjoint(group.terms):
-                    fresh.append((choice.promise, group.shape.family, survey, choice))
+    fresh: list[tuple[float, _Group, Choice]] = []
+    leads: list[tuple[float, _Group]] = []
+    for groups in _surveyed(fit, direction, shapes, factors, plain, noise):
+        survey = groups[0].survey
+        level = 0.7 * fit.correlation * max(1.0, survey.least_misfit / fit.record.rows)
+        search.judge(survey, [survey.choose(start, level) for start in (fit.terms, rest)], 1)
         left = _residual(
-            survey.triangle, sorted({*range(fit.size), *map(survey.column.__getitem__, plain)})
+            survey.triangle, sorted({*range(fit.size), *(survey.column[t] for t in plain)})
         )
-        place = survey.first_other
-        for group in block:
-            columns = [
-                *map(survey.column.__getitem__, group.terms),
-                *range(place, place + len(group.slopes)),
-            ]
-            place += len(group.slopes)
-            misfit = (
-                _residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2
-            ).sum()
-            gain = -survey.change(misfit, group.terms) - len(plain) - len(columns)
-            if gain > leads.get(group.shape.family, (-np.inf,))[0]:
-                leads[group.shape.family] = gain, group
+        for group in groups:
+            leads.append((_generous_change(group, left) + len(plain), group))
+            if (spent > least - each or noise is not None) and (
+                choice := _anew(group, rest, plain, level)
+            ):
+                fresh.append((choice.promise, group, choice))
 
-    firsts = {lead[1]: lead for lead in sorted(fresh, key=lambda lead: -lead[0])}
-    for promise, _, survey, choice in sorted(firsts.values(), key=lambda lead: lead[0])[:3]:
+    for promise, group, choice in _best_of_families(fresh)[:_FRESH]:
         if promise < _TUNING_GAIN + search.best.excess(fit):
-            search.attempt(survey, survey.pruned(choice))
-    for gain, group in sorted(leads.values(), key=lambda lead: -lead[0])[:_LEADS]:
-        saved = max(gain, 0) + spent - least + search.best.excess(fit)
-        if saved > 0 or (group.shape.requested and gain > 0):
-            _tune(search, fit, noise, plain, group.terms)
+            _tune(
+                search,
+                search.attempt(group.survey, choice),
+                None,
+                plain,
+                [*group.slopes],
+                tuned=True,
+            )
+    for change, group in _best_of_families(leads)[:_LEADS]:
+        saved = max(-change, 0) + spent - least + search.best.excess(fit)
+        if saved > 0 or (group.shape.requested and change < 0):
+            _tune(search, fit, noise, plain, [*group.slopes], tuned=False)
 
 
-def _blocks(
-    fit: Fit, direction: Direction, shapes: Sequence[Shape], factors: Sequence[Priced], room: int
+def _surveyed(
+    fit: Fit,
+    direction: Direction,
+    shapes: Sequence[Shape],
+    factors: Sequence[Priced],
+    plain: list[Term],
+    noise: np.ndarray | None,
 ) -> Iterator[list[_Group]]:
-    block, used = [], 0
+    """The shapes that the fit does not hold, as many to a survey as there is room for."""
+    blocks: list[list[tuple[Shape, list[Term]]]] = []
+    used, room = np.inf, max(BLOCK - fit.size - len(plain), 40)
     for shape in shapes:
         terms = terms_of(fit.structure, times(shape.functions, factors), direction)
-        if not terms or not shape.constants.keys().isdisjoint(fit.constants):
-            continue
-        slopes = [
-            tuple((state, derivative(entry, symbol)) for state, entry in term.vector)
-            for term in terms
-            for symbol in shape.constants
+        if terms and shape.constants.keys().isdisjoint(fit.constants):
+            if (used := used + len(terms) * (1 + len(shape.constants))) > room:
+                blocks.append([])
+                used = len(terms) * (1 + len(shape.constants))
+            blocks[-1].append((shape, terms))
+    for block in blocks:
+        pairs = [
+            (term, symbol) for shape, terms in block for term in terms for symbol in shape.constants
         ]
-        if block and used + len(terms) + len(slopes) > max(room, 40):
-            yield block
-            block, used = [], 0
-        block.append(_Group(shape, terms, slopes))
-        used += len(terms) + len(slopes)
-    if block:
-        yield block
+        slopes = [
+            tuple((i, derivative(entry, symbol)) for i, entry in term.vector)
+            for term, symbol in pairs
+        ]
+        survey = Survey(fit, [*plain, *(term for term, _ in pairs)], slopes, noise)
+        column = {pair: index for index, pair in enumerate(pairs, survey.first_other)}
+        if survey.usable:
+            yield [
+                _Group(
+                    shape,
+                    survey,
+                    {t: [column[t, symbol] for symbol in shape.constants] for t in terms},
+                )
+                for shape, terms in block
+            ]
+
+
+def _anew(group: _Group, rest: list[Term], plain: list[Term], level: float) -> Choice | None:
+    """The direction's terms chosen anew from this shape and polynomials, if the shape stays."""
+    survey, own = group.survey, [*group.slopes]
+    simple = [*rest, *(term for term in plain if term.price <= DEGREE_PRICE)]
+    barred = survey.column.keys() - {*rest, *plain, *own}
+    own = [term for term in survey.subset([*simple, *own], level, barred) if term in group.slopes]
+    if not own:
+        return None
+    # Again, with the constants free to move to first order.
+    own = sorted(own, key=lambda term: term.price)[:2]
+    free = [column for term in own for column in group.slopes[term]]
+    terms = survey.subset([*simple, *own], level, barred, free)
+    if not (kept := [term for term in terms if term in group.slopes]):
+        return None
+    return survey.weigh(terms, [column for term in kept for column in group.slopes[term]])
+
+
+def _generous_change(group: _Group, left: np.ndarray) -> float:
+    """The change in deviance from all of a group's columns, beyond what chance would give."""
+    survey = group.survey
+    columns = [c for term, slopes in group.slopes.items() for c in (survey.column[term], *slopes)]
+    misfit = (_residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2).sum()
+    return survey.change(misfit, group.slopes) + len(columns)
+
+
+def _best_of_families(scored: list) -> list:
+    """The lowest of each family among (score, group, ...), by rising score."""
+    firsts = {}
+    for entry in sorted(scored, key=lambda entry: entry[0]):
+        firsts.setdefault(entry[1].shape.family, entry)
+    return list(firsts.values())
 
 
 def _residual(matrix: np.ndarray, columns: list[int]) -> np.ndarray:
@@ -129,19 +166,25 @@ def _untuned_cost(choice: Choice) -> float:
 
 
 def _tune(
-    search: Search, fit: Fit, noise: np.ndarray | None, plain: list[Term], terms: list[Term]
+    search: Search,
+    parent: Fit,
+    noise: np.ndarray | None,
+    plain: list[Term],
+    terms: list[Term],
+    tuned: bool,
 ) -> None:
     """Follow the best models that hold one of `terms`, whether or not they lead at first."""
-    direction, parent = terms[0].direction, fit
     for _ in range(_ROUNDS):
         survey = Survey(parent, [*plain, *terms], noise=noise)
-        if not survey.usable:
+        if not (survey.usable and np.isfinite(parent.deviance)):
             return
-        level = max(survey.least_misfit / fit.record.rows, 1e-6)
-        rest = [term for term in parent.terms if term.direction != direction]
+        level = max(survey.least_misfit / parent.record.rows, 1e-6)
+        rest = [term for term in parent.terms if term.direction != terms[0].direction]
         starts = [[*rest, terms[0]], [*rest, *terms], list(survey.column), parent.terms]
         tried = [
-            survey.choose(start, level * dearness) for start in starts for dearness in (1, 10, 100)
+            survey.choose(start, level * dearness)
+            for start in starts
+            for dearness in (0.7, 10, 100)
         ]
         choices = [
             choice
@@ -149,13 +192,13 @@ def _tune(
             if not choice.coefficients.keys().isdisjoint(terms)
             and frozenset(choice.coefficients) not in search.fits
         ]
-        if not choices:
+        choice = min(
+            choices, key=(lambda each: each.promise) if tuned else _untuned_cost, default=None
+        )
+        if choice is None or (tuned and choice.promise > MARGIN):
             return
-        choice = min(choices, key=_untuned_cost if parent is fit else lambda each: each.promise)
-        if parent is not fit and choice.promise > MARGIN:
-            return
-        child = refit(parent, choice.coefficients, noise=survey.noise)
+        child = refit(parent, choice.coefficients, noise=noise)
         search.offer(child)
-        if not np.isfinite(child.deviance) or (parent is not fit and child.excess(parent) > 0):
+        if tuned and not child.excess(parent) < 0:
             return
-        parent, noise = child, None
+        parent, noise, tuned = child, None, True
