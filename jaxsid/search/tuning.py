@@ -65,7 +65,8 @@ def try_shapes(
                 fresh.append((choice.promise, group, choice))
 
     for promise, group, choice in _best_of_families(fresh)[:_FRESH]:
-        if promise < _TUNING_GAIN + search.best.excess(fit):
+        # A long patchwork is worth any attempt to replace it.
+        if promise < _TUNING_GAIN + search.best.excess(fit) or spent > 2 * least:
             _tune(
                 search,
                 search.attempt(group.survey, choice),
@@ -128,7 +129,8 @@ def _anew(group: _Group, rest: list[Term], plain: list[Term], level: float) -> C
     if not own:
         return None
     # Again, with the constants free to move to first order.
-    own = sorted(own, key=lambda term: term.price)[:2]
+    bare = [term for term in group.slopes if (term.function, term.price) in group.shape.functions]
+    own = [*dict.fromkeys([*sorted(own, key=lambda term: term.price)[:2], *bare[:2]])]
     free = [column for term in own for column in group.slopes[term]]
     terms = survey.subset([*simple, *own], level, barred, free)
     if not (kept := [term for term in terms if term in group.slopes]):
