@@ -67,13 +67,9 @@ def silverbox(path):
 
 
 def von_karman(path):
+    # A forecast would miss the transient, and mode 9 is constant after it.
     rows = np.loadtxt(path)
-    ts, modes = rows[:, 0], rows[:, [1, 2, 9]]
-    report, score = forecast(ts, modes)
-    return (
-        report,
-        f"{score}; whole {r_squared(modes, lambda: report.simulate(report.start, ts)):.3f}",
-    )
+    return whole(rows[:, 0], rows[:, [1, 2, 9]])
 
 
 def pinene(path):
