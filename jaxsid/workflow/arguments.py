@@ -13,6 +13,7 @@ from .assembly import build_runs, is_column
 from .inputs import name_inputs
 from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
+from .table_values import Calendar
 
 MAX_STATES = 200
 
@@ -26,6 +27,13 @@ class Source:
     clocks: tuple[str, ...]
     # What was read as what, and what was set aside.
     notes: tuple[str, ...]
+    # Of the last run, if the times were dates.
+    calendar: Calendar | None = None
+
+    @property
+    def time_label(self) -> str:
+        """The time's name, with the unit that dates were counted in."""
+        return f"{self.time} ({self.calendar.unit})" if self.calendar else self.time
 
 
 def read_arguments(
@@ -80,7 +88,8 @@ def read_arguments(
     if hidden := [name for name in states if name not in (*measured, *velocities.values())]:
         notes.append(f"Hidden: {', '.join(hidden)}.")
     experiment = Experiment(runs, states, tuple(sources), velocities, bool(hold))
-    return experiment, knowledge, Source(records.time, clocks, (*records.notes, *notes))
+    source = Source(records.time, clocks, (*records.notes, *notes), records.calendar)
+    return experiment, knowledge, source
 
 
 def _as_mapping(value: Any, what: str, example: str) -> dict[str, Any]:

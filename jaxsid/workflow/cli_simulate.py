@@ -59,6 +59,12 @@ def simulate(
     force: Annotated[
         bool, typer.Option("--force", help="Let --out replace a file that exists.")
     ] = False,
+    time: flags.Time = None,
+    columns: flags.Columns = None,
+    decimal: flags.Decimal = None,
+    dayfirst: flags.Dayfirst = None,
+    encoding: flags.Encoding = None,
+    sheet: flags.Sheet = None,
 ) -> None:
     """Simulate a saved model, and write its states as CSV."""
     flags.check_outputs([out], [model] if table is None else [model, table])
@@ -71,6 +77,7 @@ def simulate(
 
     import numpy as np
 
+    from .driving import joined
     from .prediction import simulate_from
 
     system, report = _load(model)
@@ -88,10 +95,19 @@ def simulate(
         raise DataError(f"--until must be a finite time after the first, {since:g}, not {until:g}")
 
     ts = np.linspace(since, until, samples)
-    drive = {} if table is None else _recorded_inputs(table, system, since, until)
-    drive |= {
-        name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()
-    }
+    drive = {name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()}
+    if table is not None:
+        reading = dict(time=time, columns=flags.names(columns), decimal=decimal)
+        reading |= dict(dayfirst=dayfirst, encoding=encoding, sheet=sheet)
+        names = [name for name in system.model.inputs if name not in (*system.clocks, *drive)]
+        calendar = report.source.calendar if report else None
+        times, values = _recorded_inputs(table, names, calendar, forecast, reading)
+        if not times[0] <= since < until <= times[-1]:
+            raise DataError(
+                f"{table} holds inputs from time {times[0]:g} to {times[-1]:g}, and the "
+                f"simulation runs from {since:g} to {until:g}"
+            )
+        drive |= {n: joined(times, us, system.hold) for n, us in zip(names, values.T, strict=True)}
     if forecast and report is not None:
         xs = report.forecast(ts, drive)
     else:
@@ -99,8 +115,8 @@ def simulate(
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    time, states = system.time, system.model.states
-    writer.writerow(map(_as_text, ["time" if time in states else time, *states]))
+    label, states = report.source.time_label if report else system.time, system.model.states
+    writer.writerow(map(_as_text, ["time" if label in states else label, *states]))
     writer.writerows([f"{t:.15g}", *row] for t, row in zip(ts, xs.tolist(), strict=True))
     if out is None:
         typer.echo(text.getvalue(), nl=False)
@@ -155,17 +171,23 @@ def _formula_of_time(text: str) -> Any:
     return Signal(lambda ts: evaluate([expression], {sympy.Symbol("t"): ts}, np)[0])
 
 
-def _recorded_inputs(path: Path, system: Any, since: float, until: float) -> dict[str, Any]:
-    from .driving import joined
+def _recorded_inputs(
+    path: Path, names: list[str], calendar: Any, forecast: bool, reading: dict[str, Any]
+) -> tuple[Any, Any]:
+    """A table's times, with dates counted in the model's unit, and its inputs."""
     from .table import read_table
+    from .table_values import SECONDS
 
-    names = [name for name in system.model.inputs if name not in system.clocks]
     if not names:
-        raise DataError("the model has no inputs; leave out --inputs-from")
-    run, *others = read_table(path, names=names).runs
-    if others or not run.ts[0] <= since < until <= run.ts[-1]:
-        raise DataError(f"{path} must hold one run of inputs, from time {since:g} to {until:g}")
-    return {
-        name: joined(run.ts, values, system.hold)
-        for name, values in zip(names, run.xs.T, strict=True)
-    }
+        raise DataError("the model needs no inputs from a table; leave out --inputs-from")
+    table = read_table(path, names=names, unit=calendar.unit if calendar else None, **reading)
+    run, *others = table.runs
+    if others:
+        raise DataError(f"{path} must hold one run of inputs, not {len(table.runs)}")
+    if table.calendar and not calendar:
+        raise DataError(f"{path} has dates, and the model's data had none; give times as numbers")
+    if not (table.calendar and forecast):
+        return run.ts, run.xs
+    # POSIX times carry microseconds, and round-off below that.
+    later = round(table.calendar.origin - calendar.origin, 6)
+    return run.ts + later / SECONDS[calendar.unit], run.xs

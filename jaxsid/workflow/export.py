@@ -20,7 +20,7 @@ def to_dict(fitted: Fitted) -> dict[str, Any]:
         | {
             "states": fitted.states,
             "inputs": fitted.model.inputs,
-            "time": fitted.source.time,
+            "time": fitted.source.time_label,
             "constants": fitted.constants,
             "standard_errors": fitted.standard_errors,
             "confidence": fitted.confidence,

@@ -10,6 +10,7 @@ from .arrays import check_times
 from .fitted import Fitted
 from .json_model import decode_equations, encode_model
 from .json_values import array, texts, typed
+from .table_values import SECONDS, Calendar
 
 
 def encode_report(fitted: Fitted) -> dict[str, Any]:
@@ -35,11 +36,16 @@ def decode_report(fields: dict[str, Any]) -> tuple[Finding, Experiment, Source]:
     )
     source = fields["source"]
     clocks = _among(texts(source["clocks"]), experiment.inputs)
+    calendar = None if source["calendar"] is None else _calendar(*source["calendar"])
     return (
         Finding(chosen, tuple(rivals)),
         experiment,
-        Source(typed(source["time"], str), clocks, texts(source["notes"])),
+        Source(typed(source["time"], str), clocks, texts(source["notes"]), calendar),
     )
+
+
+def _calendar(unit: Any, origin: Any) -> Calendar:
+    return Calendar(_among(texts([unit]), tuple(SECONDS))[0], float(array(origin, finite=True)))
 
 
 def _among(names: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, ...]:

@@ -23,6 +23,15 @@ def label(axes: Axes, x: str | None = None, y: str | None = None) -> None:
             setter(printable(name), parse_math=False)
 
 
+def kept(fitted: Fitted, index: int) -> np.ndarray:
+    """A run's measurements with NaN for the outliers, which would flatten all the rest."""
+    xs = np.array(fitted.experiment.runs[index].xs)
+    for run, row, column in fitted.finding.chosen.outliers:
+        if run == index:
+            xs[row, column] = np.nan
+    return xs
+
+
 def draw_portrait(axes: Axes, fitted: Fitted, runs: Mapping[int, np.ndarray]) -> None:
     """Two states, or one and its derivative. `runs` has a simulation of each run to show."""
     states, estimates = fitted.states, fitted.finding.chosen.states
@@ -37,7 +46,7 @@ def draw_portrait(axes: Axes, fitted: Fitted, runs: Mapping[int, np.ndarray]) ->
         return
     plane = [0, states.index(fitted.experiment.velocities.get(states[0], states[1]))]
     for place, (index, simulated) in enumerate(runs.items()):
-        xs, colour = fitted.experiment.runs[index].xs[:, plane], f"C{place}"
+        xs, colour = kept(fitted, index)[:, plane], f"C{place}"
         few, many = len(xs) < FEW, len(xs) > 3000
         dots = colour if len(runs) > 1 else "0.25"
         axes.plot(*xs.T, ".", color=dots, markersize=6 if few else 2, rasterized=many)

@@ -12,7 +12,7 @@ from ..numerics.errors import DivergenceError
 from .ensemble import Band, forecast_band
 from .fitted import Fitted, system_of
 from .output import FilePath, check_picture, written
-from .plot_portrait import draw_portrait, label
+from .plot_portrait import draw_portrait, kept, label
 from .prediction import simulate_from
 
 MAX_STATES = 6
@@ -31,7 +31,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
     paths = {index: _simulation(fitted, index) for index in runs}
     future = _future(fitted)
     seen = np.concatenate(
-        [xs for i in runs for xs in (fitted.experiment.runs[i].xs, fitted.finding.chosen.states[i])]
+        [xs for i in runs for xs in (kept(fitted, i), fitted.finding.chosen.states[i])]
     )
 
     figure = plt.figure(figsize=(11, 3.9 + 1.7 * rows), layout="constrained")
@@ -44,6 +44,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
             colour = f"C{place}" if count > 1 else None
             _draw_run(series, residuals, fitted, index, column, paths[index], colour)
         _draw_forecast(series, future, column, seen[:, column], f"C{max(len(runs) - 1, 1)}")
+        _draw_outliers(series, fitted, runs, fitted.states[column])
         residuals.axhline(0, color="0.2", linewidth=0.8)
         label(series, y=fitted.states[column])
         if fitted.states[column] not in fitted.noise:
@@ -52,7 +53,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
             )
             residuals.set_yticks([])
     for axes in grid[-1]:
-        label(axes, x=fitted.source.time)
+        label(axes, x=fitted.source.time_label)
     grid[0, 1].set_title("measured − estimated", fontsize="medium")
     entries = {
         name: handle
@@ -120,7 +121,7 @@ def _draw_run(
     colour: str | None,
 ) -> None:
     run, chosen = fitted.experiment.runs[index], fitted.finding.chosen
-    measured, estimate = run.xs[:, column], chosen.states[index][:, column]
+    measured, estimate = kept(fitted, index)[:, column], chosen.states[index][:, column]
     reach = 1.96 * chosen.state_errors[index][:, column]
     dots: dict[str, Any] = {
         "color": colour or "0.25",
@@ -137,11 +138,7 @@ def _draw_run(
         label="estimate, 95 %",
     )
     series.plot(run.ts, measured, ".", label="measured", **dots)
-    odd = [row for at, row, state in chosen.outliers if (at, state) == (index, column)]
-    if odd:
-        series.plot(run.ts[odd], measured[odd], "x", color="C3", label="set aside")
-    # Outliers would flatten all the other residuals.
-    residuals.plot(np.delete(run.ts, odd), np.delete(measured - estimate, odd), ".", **dots)
+    residuals.plot(run.ts, measured - estimate, ".", **dots)
     series.plot(
         path[0],
         path[1][:, column],
@@ -166,6 +163,16 @@ def _draw_forecast(
             [min(low, lower.min()), max(high, upper.max())], low - span / 2, high + span / 2
         )
     axes.set_ylim(low - span / 12, high + span / 12)
+
+
+def _draw_outliers(axes: Axes, fitted: Fitted, runs: list[int], state: str) -> None:
+    """Those beyond the limits are drawn on the edge."""
+    if odd := [one for one in fitted.outliers if one.state == state and one.run in runs]:
+        ts, values = (
+            [one.time for one in odd],
+            np.clip([one.value for one in odd], *axes.get_ylim()),
+        )
+        axes.plot(ts, values, "x", color="C3", clip_on=False, label="set aside")
 
 
 def _draw_sizes(axes: Axes, fitted: Fitted) -> None:

@@ -21,6 +21,7 @@ from .arrays import (
     which_run,
 )
 from .table import read_table
+from .table_values import Calendar
 
 # Samples times columns, over all runs.
 MAX_VALUES = 10_000_000
@@ -38,6 +39,8 @@ class Records:
     notes: tuple[str, ...]
     # Whether a table's rows ran newest first.
     reordered: bool = False
+    # Of the last table, if the times were dates.
+    calendar: Calendar | None = None
 
 
 def read_records(
@@ -127,7 +130,8 @@ def _from_tables(
         )
     times = times if ts is None else _times(ts, values)
     reordered = any("; newest first" in table.summary for table in tables)
-    return Records(first.names, tuple(times), tuple(values), first.time or "t", notes, reordered)
+    time, calendar = first.time or "t", tables[-1].calendar
+    return Records(first.names, tuple(times), tuple(values), time, notes, reordered, calendar)
 
 
 def _as_frame(source: Any) -> Any:

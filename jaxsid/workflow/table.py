@@ -24,7 +24,7 @@ from .table_roles import (
     tells_time,
 )
 from .table_runs import gather_runs
-from .table_values import SECONDS, Column, decimal_marks
+from .table_values import SECONDS, Calendar, Column, decimal_marks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,9 +37,14 @@ class Table:
     names: tuple[str, ...]
     runs: tuple[Run, ...]
     time: str | None
-    # Where the times were dates, the unit in which they are counted.
-    unit: str | None
+    # None unless the times were dates.
+    calendar: Calendar | None
     summary: str
+
+    @property
+    def unit(self) -> str | None:
+        """Where the times were dates, the unit in which they are counted."""
+        return self.calendar.unit if self.calendar else None
 
 
 def read_table(
@@ -127,12 +132,12 @@ class _Reading:
             i for i in self.numbers if i not in (time, run) and self._is_state(i, time)
         ]
         _check_roles(columns, states, [i for i in (time, run) if i is not None])
-        clock, unit, parts = None, None, []
+        clock, calendar, parts = None, None, []
         used = {time, run, *states}
         if time is not None and choice.timed:
-            ts, unit, sources = self._times(time)
+            ts, calendar, sources = self._times(time)
             clock, used = (columns[time], ts), used | set(sources)
-            counted = f", in {unit} from the earliest" if unit else ""
+            counted = f", in {calendar.unit} from the earliest" if calendar else ""
             parts.append(f"time from {self._listed(sources)}{counted}")
         runs, notes = gather_runs(
             groups,
@@ -151,7 +156,7 @@ class _Reading:
             names=tuple(columns[i].name for i in states),
             runs=runs,
             time=None if time is None else columns[time].name,
-            unit=unit,
+            calendar=calendar,
             summary=" ".join("; ".join([head, *parts]).split()) + ".",
         )
 
@@ -196,19 +201,19 @@ class _Reading:
             or repeats_time(name, values, clock)
         )
 
-    def _times(self, time: int) -> tuple[Values, str | None, list[int]]:
-        """The times, their unit if they were dates, and the columns that gave them."""
+    def _times(self, time: int) -> tuple[Values, Calendar | None, list[int]]:
+        """The times, their calendar if they were dates, and the columns that gave them."""
         column, kind = self.columns[time], self.kinds[time]
         compact = "date" in column.name.lower() and all(
             re.fullmatch(r"\d{8}(\.0)?", str(cell)) for cell in column.cells
         )
         if kind not in ("date", "clock") and not compact:
             return self._values(time), None, [time]
-        seconds, sources = column.seconds(self.choice.dayfirst), [time]
+        (seconds, origin), sources = column.seconds(self.choice.dayfirst), [time]
         if kind != "clock" and "clock" in self.kinds and not np.any(seconds % SECONDS["days"] > 0):
             sources.append(self.kinds.index("clock"))
-            seconds = seconds + self.columns[sources[1]].seconds(None)
-        return *_in_units(seconds, self.choice.unit), sources
+            seconds = seconds + self.columns[sources[1]].seconds(None)[0]
+        return *_in_units(seconds, origin, self.choice.unit), sources
 
 
 def _find(columns: list[Column], name: str) -> int:
@@ -235,9 +240,10 @@ def _check_roles(columns: list[Column], states: list[int], labels: list[int]) ->
         )
 
 
-def _in_units(seconds: Values, unit: str | None) -> tuple[Values, str]:
+def _in_units(seconds: Values, origin: float, unit: str | None) -> tuple[Values, Calendar]:
     """Times from the earliest, by default in the largest unit that the usual step fills."""
     moments = np.unique(seconds[np.isfinite(seconds)])
     step = np.median(np.diff(moments)) if moments.size > 1 else 0
     unit = unit or next((name for name, size in SECONDS.items() if step > 0.9 * size), "seconds")
-    return (seconds - moments.min(initial=np.inf)) / SECONDS[unit], unit
+    earliest = float(moments.min(initial=np.inf))
+    return (seconds - earliest) / SECONDS[unit], Calendar(unit, origin + earliest)

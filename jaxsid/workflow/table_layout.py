@@ -84,7 +84,8 @@ def sheet_block(sheet: Sheet, names: Sequence[str] | None) -> Block:
     ]
     skipped = [str(line) for line in [*above, *lines[last:]] if line != header_line]
     listed = ", ".join(skipped[:5]) + ", ..." * (len(skipped) > 5)
-    return Block(columns, sheet.notes + [f"skipped {noun} {listed}"] * bool(skipped))
+    note = f"skipped {noun}{'s' * (len(skipped) > 1)} {listed}"
+    return Block(columns, sheet.notes + [note] * bool(skipped))
 
 
 def _filled_width(row: list[str]) -> int:

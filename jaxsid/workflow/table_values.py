@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -38,6 +39,13 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _TIME_OF_DAY = re.compile(r"\d*(?:,?[ T]+\d\d?:[\d:.,]+ ?(?:[AaPp][Mm]|Z|UTC)? ?(?:[-+][\d:]+)?)?")
+
+
+class Calendar(NamedTuple):
+    """How dates became numbers: their unit, and the POSIX time that counts as 0."""
+
+    unit: str
+    origin: float
 
 
 def kind_of(cell: str) -> str:
@@ -112,8 +120,8 @@ class Column:
             )
         return readings.pop()
 
-    def seconds(self, dayfirst: bool | None) -> Float[np.ndarray, " rows"]:
-        """Dates as seconds since the first of them, and clock readings as seconds since 0:00."""
+    def seconds(self, dayfirst: bool | None) -> tuple[Float[np.ndarray, " rows"], float]:
+        """Seconds since the first date, and its POSIX time. Clock readings count from 0:00."""
         cells = [f"{c:.0f}" if isinstance(c, float) else c for c in self.cells]
         dayfirst = self._day_is_first(cells) if dayfirst is None else dayfirst
         seconds, origin = np.full(len(cells), np.nan), None
@@ -127,7 +135,7 @@ class Column:
                     raise DataError(f"{self.place(row)}: {cell[:40]!r} is not a date") from None
                 origin = origin or moment
                 seconds[row] = (moment - origin).total_seconds()
-        return seconds
+        return seconds, origin.timestamp() if origin else 0.0
 
     def _day_is_first(self, cells: Sequence[str]) -> bool:
         dates = {

@@ -34,13 +34,17 @@ def describe(fitted: Fitted, equations: bool = True) -> str:
 
 
 def _wrap(text: str, indent: int = 2, first: str = "") -> str:
+    def glued(name: re.Match[str]) -> str:
+        # `printable` leaves no null, so nulls can keep a quoted name's words on one line.
+        return name[1].replace(" ", "\0") + (" * " if name[2] else "")
+
     return textwrap.fill(
-        printable(text),
+        re.sub(r"(`[^`]*`)(\*(?=`))?", glued, printable(text)),
         WIDTH,
         initial_indent=first,
         subsequent_indent=" " * indent,
         break_on_hyphens=False,
-    )
+    ).replace("\0", " ")
 
 
 def _flow(head: str, pieces: list[str], indent: int = 2) -> str:
@@ -167,8 +171,11 @@ def _r_squared(skill: float) -> str:
 def _skill(fitted: Fitted) -> list[str]:
     if math.isnan(fitted.skill):
         return []
-    reach = f"{fitted.horizon:.3g} ahead in {quoted(fitted.source.time)}"
-    return [_wrap(f"Forecast skill: R² = {_r_squared(fitted.skill)}, {reach}")]
+    source, horizon = fitted.source, float(f"{fitted.horizon:.3g}")
+    ahead = (
+        f"{source.calendar.unit} ahead" if source.calendar else f"ahead in {quoted(source.time)}"
+    )
+    return [_wrap(f"Forecast skill: R² = {_r_squared(fitted.skill)}, {horizon:g} {ahead}")]
 
 
 def _outliers(fitted: Fitted) -> list[str]:

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ import jaxsid
 from jaxsid import Equations
 from jaxsid.workflow import terminal
 from jaxsid.workflow.cli import app
+from jaxsid.workflow.table import read_table
 
 IDENTIFY = jaxsid.identify
 TABLE = "t,x,y\n" + "".join(f"{t / 2},{np.sin(t)},{np.cos(t)}\n" for t in range(30))
@@ -136,6 +138,29 @@ def test_simulate_writes_the_closed_form(arguments, first):
     np.testing.assert_allclose(
         table["x"], np.cos(2 * t) + np.sin(t) / 3 - np.sin(2 * t) / 6, atol=2e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("first_date", "arguments", "first"),
+    [("2024-02-11", "--forecast", 5), ("2024-02-11 04:00", "--forecast", 5), ("2031-07-01", "", 0)],
+)
+def test_dated_inputs_are_counted_as_the_data_were(driven, first_date, arguments, first):
+    hours = pd.date_range("2024-02-11", periods=6, freq="h")
+    calendar = read_table(pd.DataFrame({"when": hours, "x": 1.0})).calendar
+    replace(driven, source=replace(driven.source, calendar=calendar)).save("dated.json")
+    # Alone, a table with this step would be counted in minutes.
+    dates = pd.date_range(first_date, periods=250, freq="2min")
+    ts = (dates - (hours if first else dates)[0]) / pd.Timedelta(hours=1)
+    pd.DataFrame({"when": dates.strftime("%d/%m/%Y %H:%M"), "u": np.sin(ts)}).to_csv("u.csv")
+    flags = f"--until 8 --samples 7 --inputs-from u.csv --dayfirst {arguments}".split()
+    table = pd.read_csv(io.StringIO(run("simulate", "dated.json", *flags).stdout))
+    t = np.linspace(first, 8, 7)
+    np.testing.assert_allclose(table["t (hours)"], t)
+    np.testing.assert_allclose(
+        table["x"], np.cos(2 * t) + np.sin(t) / 3 - np.sin(2 * t) / 6, atol=2e-5
+    )
+    assert "give times as numbers" in run("simulate", "driven.json", *flags).stderr
+    assert "1 hours ahead" in str(jaxsid.load("dated.json"))
 
 
 def test_a_model_without_a_report_simulates_from_a_given_start():

@@ -1,5 +1,7 @@
 """Simulations, forecasts, bands and pictures of a report, against closed forms."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
@@ -168,3 +170,16 @@ def test_a_name_is_drawn_as_text_and_a_picture_replaces_no_table(report_of, tmp_
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(jaxsid.DataError, match=r"must end in \.png"):
         report.plot(tmp_path / "data.csv")
+
+
+def test_an_outlier_does_not_flatten_the_picture(predators):
+    (run,) = predators.experiment.runs
+    xs = run.xs.copy()
+    xs[5, 1] = -999
+    experiment = replace(predators.experiment, runs=(replace(run, xs=xs),))
+    figure = replace(predators, experiment=experiment).plot()
+    plt.close(figure)
+    series, portrait = (axes for axes in figure.axes if axes.get_ylabel() == "y")
+    assert min(series.get_ylim()[0], portrait.get_ylim()[0]) > -2
+    (mark,) = (line for line in series.lines if line.get_label() == "set aside")
+    assert mark.get_xydata().tolist() == [[run.ts[5], series.get_ylim()[0]]]

@@ -196,3 +196,12 @@ def test_the_numpy_function_serves_solve_ivp(driven):
         xs[0], np.cos(2 * ts) + np.sin(ts) / 3 - np.sin(2 * ts) / 6, atol=1e-6
     )
     assert type(function(0.0, [1, 0])) is np.ndarray
+
+
+def test_no_line_breaks_inside_a_name(report_of):
+    names = [f"temperature of the {place} wall" for place in ("north", "south", "east")]
+    form = "-a*" + "*".join(f"`{name}`" for name in names)
+    report = report_of(Equations(dict.fromkeys(names, form), {"a": 1.0}), [1.0, 1.0, 1.0])
+    lines = str(report).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert [line for line in lines if line.count("`") % 2] == []
