@@ -72,7 +72,7 @@ def _estimates(named: Named, redundancy: float) -> dict[str, Any]:
     fixed, growing, process = np.asarray(fit.estimate.noise)
     # A part that no measurement could show is reported as absent.
     spread = growing * (record.magnitude.max(0) - record.magnitude.min(0))
-    slight = spread < (fixed + growing * record.sizes.magnitude) * 10 / np.sqrt(
+    slight = spread < (fixed + growing * record.sizes.magnitude) * 20 / np.sqrt(
         record.sizes.counts + 1
     )
     fixed, growing = fixed + slight * growing * record.sizes.magnitude, growing * ~slight

@@ -67,6 +67,8 @@ def run_search(
     if part is not None:
         progress("fitting the whole record")
         found, (record, xs, noise) = search.finish()[0], whole
+        # The excerpt has shown the noise, but the states here are still raw.
+        noise = np.maximum(found.estimate.noise, noise * [[0], [0], [1e-2]])
         search = Search(fit := _finite(settle(structure, record, found.values, xs, noise)))
         search.offer(fit)
         search.budget = found.size if found.imperfect else np.inf
