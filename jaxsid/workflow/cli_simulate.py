@@ -100,8 +100,7 @@ def simulate(
         reading = dict(time=time, columns=flags.names(columns), decimal=decimal)
         reading |= dict(dayfirst=dayfirst, encoding=encoding, sheet=sheet)
         names = [name for name in system.model.inputs if name not in (*system.clocks, *drive)]
-        calendar = report.source.calendar if report else None
-        times, values = _recorded_inputs(table, names, calendar, forecast, reading)
+        times, values = _recorded_inputs(table, names, system.calendar, forecast, reading)
         if not times[0] <= since < until <= times[-1]:
             raise DataError(
                 f"{table} holds inputs from time {times[0]:g} to {times[-1]:g}, and the "
@@ -176,7 +175,6 @@ def _recorded_inputs(
 ) -> tuple[Any, Any]:
     """A table's times, with dates counted in the model's unit, and its inputs."""
     from .table import read_table
-    from .table_values import SECONDS
 
     if not names:
         raise DataError("the model needs no inputs from a table; leave out --inputs-from")
@@ -186,8 +184,5 @@ def _recorded_inputs(
         raise DataError(f"{path} must hold one run of inputs, not {len(table.runs)}")
     if table.calendar and not calendar:
         raise DataError(f"{path} has dates, and the model's data had none; give times as numbers")
-    if not (table.calendar and forecast):
-        return run.ts, run.xs
-    # POSIX times carry microseconds, and round-off below that.
-    later = round(table.calendar.origin - calendar.origin, 6)
-    return run.ts + later / SECONDS[calendar.unit], run.xs
+    first = calendar.time_of(table.calendar.origin) if table.calendar and forecast else 0
+    return first + run.ts, run.xs

@@ -64,7 +64,7 @@ def random_paths(
 ) -> Float[np.ndarray, "paths samples states"]:
     """Paths under the estimated process noise, at the fitted parameters."""
     system = system_of(fitted)
-    x0, ts = read_state(system, x0), read_times(ts)
+    x0, ts = read_state(system, x0), read_times(system, ts)
     if whole_number(paths, "paths") < 1:
         raise DataError("paths must be at least 1")
     drive = build_drive(system, ts, inputs)

@@ -13,6 +13,7 @@ from ..search.experiment import Experiment
 from ..search.finding import Finding
 from .arguments import Source
 from .expansion import Expansion
+from .table_values import Calendar
 from .terms import total
 
 
@@ -33,6 +34,7 @@ class System(NamedTuple):
     # The inputs that are the time itself.
     clocks: tuple[str, ...]
     hold: bool
+    calendar: Calendar | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,4 +177,5 @@ class Fitted:
 
 def system_of(fitted: Fitted) -> System:
     """The chosen model, with its inputs read as the fit read them."""
-    return System(fitted.model, fitted.source.time, fitted.source.clocks, fitted.experiment.hold)
+    source = fitted.source
+    return System(fitted.model, source.time, source.clocks, fitted.experiment.hold, source.calendar)

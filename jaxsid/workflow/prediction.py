@@ -25,7 +25,7 @@ _FAILURES = {
 
 def simulate_from(system: System, x0: Any, ts: Any, inputs: Any) -> States:
     """The states at `ts`, from `x0` at the first of them."""
-    x0, ts = read_state(system, x0), read_times(ts)
+    x0, ts = read_state(system, x0), read_times(system, ts)
     drive = build_drive(system, ts, inputs)
     return follow(system, x0, drive)[np.searchsorted(drive.grid, ts)]
 
@@ -52,8 +52,15 @@ def read_state(system: System, x0: Any) -> Float[np.ndarray, " states"]:
     return x0
 
 
-def read_times(ts: Any) -> Float[np.ndarray, " samples"]:
-    """Rising times, as a copy."""
+def read_times(system: System, ts: Any) -> Float[np.ndarray, " samples"]:
+    """Rising times, as a copy. Dates are counted as those of the data were."""
+    if system.calendar:
+        import pandas as pd
+
+        given = list(ts) if pd.api.types.is_list_like(ts) else [ts]
+        if pd.api.types.infer_dtype(given) in ("datetime64", "datetime", "date"):
+            since = pd.to_datetime(given, utc=True) - pd.Timestamp(0, tz="UTC")
+            ts = system.calendar.time_of(np.asarray(since.total_seconds()))
     ts = as_series(np.atleast_1d(as_numbers(ts, "ts")), "ts")
     if ts.size == 0:
         raise DataError("ts is empty; give the times at which the state is wanted")
@@ -63,7 +70,7 @@ def read_times(ts: Any) -> Float[np.ndarray, " samples"]:
 
 def future(fitted: Fitted, ts: Any, inputs: Any) -> tuple[Drive, np.ndarray]:
     """The inputs from the end of the data on, and the rows of `ts` in their grid."""
-    ts, past = read_times(ts), fitted.experiment.runs[-1].ts
+    ts, past = read_times(system_of(fitted), ts), fitted.experiment.runs[-1].ts
     if abs(ts[0] - past[-1]) < 1e-6 * np.diff([*past[-2:], *ts[:2]])[::2].min():
         ts[0] = past[-1]
     if ts[0] < past[-1]:

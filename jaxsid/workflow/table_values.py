@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -46,6 +46,10 @@ class Calendar(NamedTuple):
 
     unit: str
     origin: float
+
+    def time_of(self, posix: Any) -> Any:
+        """POSIX times as numbers. They carry microseconds, and round-off below that."""
+        return np.round(posix - self.origin, 6) / SECONDS[self.unit]
 
 
 def kind_of(cell: str) -> str:

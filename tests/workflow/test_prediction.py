@@ -13,6 +13,7 @@ import jaxsid
 from jaxsid import Equations
 from jaxsid.workflow.driving import build_drive
 from jaxsid.workflow.fitted import system_of
+from jaxsid.workflow.table import read_table
 
 TS = np.linspace(0, 10, 401)
 
@@ -183,3 +184,12 @@ def test_an_outlier_does_not_flatten_the_picture(predators):
     assert min(series.get_ylim()[0], portrait.get_ylim()[0]) > -2
     (mark,) = (line for line in series.lines if line.get_label() == "set aside")
     assert mark.get_xydata().tolist() == [[run.ts[5], series.get_ylim()[0]]]
+
+
+def test_a_model_of_dated_data_forecasts_at_dates(predators):
+    days = pd.date_range("2024-02-11", periods=9, tz="Asia/Tokyo")
+    calendar = read_table(pd.DataFrame({"when": days[:6], "x": 1.0})).calendar
+    dated = replace(predators, source=replace(predators.source, calendar=calendar))
+    expected = predators.forecast([6, 7, 8])
+    for ts in (days[6:], days[6:].to_series(), days[6:].tz_convert(None).to_numpy(), [6, 7, 8]):
+        np.testing.assert_allclose(dated.forecast(ts), expected, rtol=1e-12)
