@@ -4,7 +4,7 @@ Likelihood assumes that what a model leaves is independent noise. On a real rig 
 likelihood goes on buying terms that describe the quirks of one record.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from .survey import Survey
 NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
 # Forecasts are compared as far ahead as it takes their error to grow by this much.
 _USEFUL = 0.1
+_FEW_STRETCHES = 3
 
 
 def smaller(fit: Fit, drops: int = 1, iterations: int = 12) -> Fit | None:
@@ -45,7 +46,7 @@ def by_size(best: Fit, others: Iterable[Fit]) -> dict[int, Fit]:
 
 
 def simplest(
-    best: Fit, others: Iterable[Fit], champions: Iterable[Fit]
+    best: Fit, others: Iterable[Fit], champions: Sequence[Fit]
 ) -> tuple[Fit, dict[Fit, float]]:
     """The smallest model that forecasts not clearly worse than any, and each one's error.
 
@@ -76,7 +77,12 @@ def simplest(
     sound = sound or list(errors)
     leader = min(sound, key=lambda fit: errors[fit].mean())
     # A champion that forecasts far better than the fit with the best score takes its place.
-    first = sound[0] if errors[sound[0]].mean() < 2 * errors[leader].mean() else leader
+    ahead = [
+        fit
+        for fit in champions
+        if fit in sound and errors[fit].mean() < errors[sound[0]].mean() / 2
+    ]
+    first = min(ahead, key=lambda fit: errors[fit].mean(), default=sound[0])
     independent = max(record.sizes.duration / horizon, 2)
 
     def acceptable(fit: Fit) -> bool:
@@ -158,6 +164,10 @@ def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ())
         moved = estimate.parameters - fit.estimate.parameters
         covariance = fit.covariance + np.outer(moved, moved)
         trial = replace(fit, estimate=estimate, covariance=covariance, shot=shot)
+        # Over many short stretches the fitted first states alone would flatter any parameters.
+        unaided = replace(trial, estimate=estimate._replace(xs=fit.estimate.xs))
+        if count > _FEW_STRETCHES and not forecast(unaided, horizon).error(horizon) < before:
+            continue
         if (after := forecast(trial, horizon).error(horizon)) < least:
             best, least = trial, after
     return best

@@ -159,7 +159,7 @@ def _correlation_time(series: np.ndarray) -> float:
     """1 + 2 Σ autocorrelations, up to the first that is not significantly positive."""
     # Innovations far below their unit variance are round-off, and their pattern is of no account.
     count, total = len(series), max(series @ series, len(series))
-    if count < 8 or not series[1:] @ series[:-1] > 2.5 * total / np.sqrt(count):
+    if count < 8 or not series[1:] @ series[:-1] > 3.3 * total / np.sqrt(count):
         return 1.0
     spectrum = np.abs(np.fft.rfft(series, 2 * count)) ** 2
     correlations = np.fft.irfft(spectrum)[1:count] / total

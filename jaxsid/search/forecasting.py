@@ -112,7 +112,7 @@ def forecast(fit: Fit, horizon: float, held_out: bool = False) -> Forecasts:
     stiffness = np.nan_to_num(mesh.steps * np.sqrt(np.abs(jacobians @ jacobians).sum(2).max(1)))
     substeps = np.clip(np.ceil(2 * stiffness), 1, _MOST_SUBSTEPS).astype(np.int32)
     parameters = np.repeat(np.asarray(fit.estimate.parameters)[:, None], _LANES, 1)
-    if held_out and fit.size and not fit.shot:
+    if held_out and fit.size and fit.loose_states and not fit.shot:
         parameters[: fit.size] += _held_out(fit, starts, ends)
     field, parameters, xs = jax.device_put((fit.field, parameters, fit.xs[starts].T))
     paths = []
