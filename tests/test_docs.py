@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client import KernelManager
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell, new_notebook
 
 import jaxsid
 
@@ -23,49 +24,73 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def named(path):
     return path.name
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all the documents, since importing and compiling is most of what they cost."""
+    manager = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
+    manager.start_kernel(env={key: os.environ[key] for key in os.environ if key != "MPLBACKEND"})
+    yield manager
+    manager.shutdown_kernel()
+
+
 @pytest.fixture
-def scratch(tmp_path, tmp_path_factory, monkeypatch):
-    """A folder with the sample files. Every worker shares one cache of compiled code."""
+def execute(kernel, tmp_path):
+    """Run cells with no names defined and JAX's default precision, beside the sample files."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(base / "compiled"))
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1")
-    return tmp_path
+
+    def run(cells, folder):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        fresh = f"""import os, jax
+os.chdir({str(tmp_path / folder)!r})
+jax.config.update("jax_enable_x64", False)
+%reset -f"""
+        notebook = new_notebook(cells=[new_code_cell(fresh), *cells])
+        client = NotebookClient(notebook, km=kernel, timeout=SECONDS)
+        try:
+            return client.execute().cells[1:]
+        finally:
+            client.kc.stop_channels()
+
+    return run
 
 
 @pytest.mark.docs
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=named)
-def test_the_examples_of_a_page_run(page, scratch, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    (scratch / "page.py").write_text("\n".join(examples(page)), "utf-8")
-    command = [sys.executable, "page.py"]
-    result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, timeout=SECONDS)
-    assert result.returncode == 0, result.stderr
+def test_the_examples_of_a_page_run(page, execute):
+    cells = execute([*map(new_code_cell, examples(page))], ".")
+    assert all(cell.execution_count for cell in cells)
 
 
 @pytest.mark.docs
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=named)
-def test_a_notebook_runs(path, scratch, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    folder = scratch / "notebooks"
-    folder.mkdir()
-    notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=SECONDS, kernel_name="python3").execute(cwd=str(folder))
-    assert any(cell.get("outputs") for cell in notebook.cells)
+def test_a_notebook_runs(path, execute):
+    cells = execute(nbformat.read(path, as_version=4).cells, "notebooks")
+    assert any(cell.get("outputs") for cell in cells)
+
+
+@pytest.mark.docs
+def test_a_document_cannot_use_the_names_of_another(execute):
+    execute([new_code_cell("report = 1")], ".")
+    with pytest.raises(CellExecutionError, match="NameError"):
+        execute([new_code_cell("report")], ".")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=named)
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)]*)\)", prose):
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_reference_has_every_public_name():
