@@ -1,19 +1,14 @@
 """How often `select_terms` returns exactly the true terms.
 
-python benchmarks/selection.py [--full] [CASES.json]
-
-The file lists further systems, each with names, rhs, starts, duration, samples and degree.
+python benchmarks/selection.py [--full]
 """
-
-import json
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
 import sympy
 from measure import FULL, table
 from scipy.integrate import odeint
+from suites.systems import chaotic
 
 import jaxsid
 
@@ -41,16 +36,8 @@ def suites():
         times = np.sort(rng.uniform(0, 30, (20, 3000)))
         yield "Lorenz, random times", list(map(problem, [LORENZ] * 20, starts, times))
         yield "Lorenz, step 0.05", [problem(LORENZ, x0, steps / 20) for x0 in starts]
-    for path in (Path(word) for word in sys.argv[1:] if word != "--full"):
-        cases = json.loads(path.read_text())
-        times = [np.linspace(0, case["duration"], case["samples"]) for case in cases]
-        yield (
-            path.name,
-            [
-                problem(case["rhs"], case["starts"][0], ts, case["degree"], case["names"])
-                for case, ts in zip(cases, times, strict=True)
-            ],
-        )
+        cases = chaotic()
+        yield "Chaotic", [problem(c.rhs, c.starts[0], c.ts, c.degree, c.names) for c in cases]
 
 
 def selects(dictionary, ts, xs, truth, noise, rng):
