@@ -42,7 +42,11 @@ def in_blocks(
     everything = [term for own, extra in offered for term in (*own, *extra)]
     if len(everything) <= room or (len(everything) <= 2 * BLOCK and not more):
         yield everything
-    elif len(offered) > FEW_VARIABLES + 2 or len(base) > room:
+    elif (
+        len(offered) > FEW_VARIABLES + 2
+        or len(base) > room
+        or (more and len(structure.variables) > FEW_VARIABLES)
+    ):
         yield shortlist(fit, [[*own, *extra] for own, extra in offered])
     else:
         for own, extra in offered:

@@ -144,6 +144,11 @@ class Fit:
         """Whether the data clearly show an error of the model's own."""
         return self.correlation > 1 or bool((self._freedom > 6).any())
 
+    @property
+    def _cost(self) -> float:
+        """The price, plus Occam's factor for process noise, which an exact model does without."""
+        return self.price + 2 * float(np.log1p(self._freedom).sum())
+
     def excess(self, other: "Fit") -> float:
         """How much worse this fit scores than `other`, by the closer one's `evidence`."""
         if not np.isfinite(self.deviance + other.deviance) or not np.isfinite(
@@ -152,7 +157,7 @@ class Fit:
             return -np.inf if np.isfinite(self.deviance) and np.isfinite(self.price) else np.inf
         closer = min(self, other, key=lambda fit: fit.deviance)
         discount, _ = closer.evidence({*self.terms} ^ {*other.terms})
-        return (self.deviance - other.deviance) / discount + self.price - other.price
+        return (self.deviance - other.deviance) / discount + self._cost - other._cost
 
 
 def _correlation_time(series: np.ndarray) -> float:
