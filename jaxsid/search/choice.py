@@ -21,6 +21,8 @@ NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
 # Forecasts are compared as far ahead as it takes their error to grow by this much.
 _USEFUL = 0.1
 _FEW_STRETCHES = 3
+# A model with more parameters than this is pruned in long strides, and not refined by shooting.
+_LARGE = 30
 
 
 def smaller(fit: Fit, drops: int = 1, iterations: int = 12) -> Fit | None:
@@ -69,7 +71,7 @@ def simplest(
         error, least = compare(fit), min((errors[each].mean() for each in sound), default=np.inf)
         failures = failures + 1 if error > 3 * least + 10 * NEGLIGIBLE else 0
         # Far from any likely size, several terms go at once.
-        child = smaller(fit, 1 + len(fit.terms) // 20)
+        child = smaller(fit, 1 + len(fit.terms) // (20 if fit.size <= _LARGE else 4))
         fit = child and by_size(fit, [child, *known.values()])[child.size]
     for fit in champions:
         if all({*fit.terms} != {*other.terms} for other in errors):
@@ -142,7 +144,7 @@ def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ())
     `fit`, and from any other `starts` with the same terms.
     """
     record, longest = fit.record, longest_stretch(fit.record)
-    if not (fit.size and fit.loose_states):
+    if not (0 < fit.size <= _LARGE and fit.loose_states):
         return fit
     horizon = horizon or _useful_horizon(fit, longest)
     count = max(round(longest / (2 * horizon)), 1)
