@@ -37,3 +37,13 @@ def invert(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim d
         row = table[..., i : i + 1, :] / table[..., i : i + 1, i : i + 1]
         table = jnp.where((jnp.arange(dim) == i)[:, None], row, table - table[..., i : i + 1] * row)
     return table[..., dim:]
+
+
+def largest(values: Float[Array, "*batch entries"]) -> Float[Array, "*batch 1"]:
+    """The maximum over the last axis, in NumPy or JAX.
+
+    The derivative of `max` looks for the entries equal to it. Once compiled, a fused recomputation
+    may round differently and find none, which gives 0/0.
+    """
+    xp = values.__array_namespace__()
+    return xp.take_along_axis(values, values.argmax(-1)[..., None], -1)

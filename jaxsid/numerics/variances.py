@@ -28,5 +28,8 @@ def rebalance(
     ratio = xp.where(informed, seen / xp.where(informed, expected, 1), 1)
     change = xp.log(xp.clip(ratio, 1 / limit, limit))
     speed = xp.where(change * pace > 0, 2 * xp.abs(pace), xp.abs(pace) / 4)
-    speed = xp.clip(speed, 1, _FASTEST_PACE)
+    # Close to the maximum, a higher pace would circle it for ever.
+    speed = xp.clip(speed, 1, xp.where(xp.abs(change) < 3e-3, 1.5, _FASTEST_PACE)).astype(
+        change.dtype
+    )
     return variances * xp.clip(xp.exp(speed * change), 1 / limit, limit), xp.sign(change) * speed

@@ -21,6 +21,8 @@ NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
 # Forecasts are compared as far ahead as it takes their error to grow by this much.
 _USEFUL = 0.1
 _FEW_STRETCHES = 3
+# Noise with this share of a state's variance is heavy.
+_HEAVY = 0.02
 # A model with more parameters than this is pruned in long strides, and not refined by shooting.
 _LARGE = 30
 
@@ -144,7 +146,12 @@ def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ())
     `fit`, and from any other `starts` with the same terms.
     """
     record, longest = fit.record, longest_stretch(fit.record)
-    if not (0 < fit.size <= _LARGE and fit.loose_states):
+    # Noise that grows with the signal can likewise excuse a misfit where the signal is large.
+    noise = np.asarray(fit.estimate.noise)
+    heavy = (
+        noise[1] * record.sizes.magnitude > np.maximum(noise[0], _HEAVY * record.scale**2)
+    ).any()
+    if not (0 < fit.size <= _LARGE and (fit.loose_states or heavy)):
         return fit
     horizon = horizon or _useful_horizon(fit, longest)
     count = max(round(longest / (2 * horizon)), 1)

@@ -153,5 +153,6 @@ def _held_out(
         design = part[:, :-1] @ root
         # A stretch may hold all there is to know of some parameter, so it keeps a little weight.
         remaining = np.eye(size) - _HELD * design.T @ design
-        changes[:, lane] = -_HELD * root @ np.linalg.lstsq(remaining, design.T @ part[:, -1])[0]
+        if np.isfinite(remaining).all():
+            changes[:, lane] = -_HELD * root @ np.linalg.lstsq(remaining, design.T @ part[:, -1])[0]
     return changes

@@ -163,11 +163,8 @@ def _spread(matrix: Any, target: Any, free: list[int], dim: int, structure: Stru
         extra, rest = dict.fromkeys(divisors, sympy.S.Zero), sympy.S.Zero
         for part in sympy.Add.make_args(sympy.expand(target[0])):
             quotients = {row: sympy.cancel(part / entry) for row, entry in divisors.items()}
-            smooth = [
-                row
-                for row, q in quotients.items()
-                if not sympy.denom(q / sympy.denom(part) ** -1).has(*structure.states)
-            ]
+            new_poles = {row: sympy.denom(q * sympy.denom(part)) for row, q in quotients.items()}
+            smooth = [row for row, pole in new_poles.items() if not pole.has(*structure.states)]
             if smooth:
                 extra[smooth[0]] += quotients[smooth[0]]
             else:

@@ -168,7 +168,13 @@ def _sizes(mesh: Mesh) -> Sizes:
     _, scale = centre_and_scale(mesh.ys, mesh.observed)
     counts, duration = mesh.observed.sum(0), mesh.steps.sum()
     return Sizes(
-        scale, least_variance(scale), jnp.inf * scale, scale**2, counts, duration, mesh.fresh.sum()
+        scale,
+        least_variance(scale),
+        jnp.full_like(scale, jnp.inf),
+        scale**2,
+        counts,
+        duration,
+        mesh.fresh.sum(),
     )
 
 
@@ -199,7 +205,7 @@ def _differentiable(
         return last._replace(change=matmul(last.covariance, slope))
 
     def unmoved(offsets: Point) -> Point:
-        spread, fitted = jnp.sqrt(estimate.noise[0]), estimate.noise > 0
+        spread, fitted = jnp.sqrt(estimate.noise[0]) + 1e-2 * sizes.scale, estimate.noise > 0
         start = Point(
             estimate.xs + spread * offsets.xs,
             estimate.parameters + units * offsets.parameters,
@@ -220,14 +226,12 @@ def _differentiable(
 
     def solve(linear: Callable[[Any], Any], right: Any) -> Any:
         def iterate(matvec: Callable[[Any], Any], right: Any) -> Any:
-            return gmres(
-                matvec,
-                right,
-                tol=float(jnp.finfo(units.dtype).eps) ** 0.6,
-                restart=30,
-                maxiter=4,
-                solve_method="incremental",
-            )[0]
+            tolerance = float(jnp.finfo(units.dtype).eps) ** 0.75
+            answer, _ = gmres(
+                matvec, right, tol=tolerance, restart=40, maxiter=4, solve_method="incremental"
+            )
+            # GMRES answers zero to a right-hand side that is not finite.
+            return jax.tree.map(lambda found, given: found + 0 * given, answer, right)
 
         return lax.custom_linear_solve(linear, right, iterate, iterate)
 

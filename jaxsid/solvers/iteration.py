@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Bool, Float, Int
 
 from ..data.mesh import Mesh
+from ..numerics.small import largest
 from ..numerics.variances import rebalance
 from .whitening import AbstractField, Corrected, Point, Whitened, correct, whiten
 
@@ -78,7 +79,7 @@ def begin(point: Point) -> Estimate:
 def noise_floor(noise: Float[Array, "3 dim"], sizes: Sizes) -> Float[Array, "3 dim"]:
     """Levels too small to matter beside the fixed noise, from which each can still grow back."""
     xp = noise.__array_namespace__()
-    relative = xp.where(sizes.counts > 0, noise[0] / sizes.scale**2, xp.inf).min()
+    relative = -largest(-xp.where(sizes.counts > 0, noise[0] / sizes.scale**2, xp.inf))
     drift = 1e-2 * relative * sizes.scale**2 / (sizes.counts.max() * sizes.duration)
     floor = xp.stack([sizes.least_noise, 1e-3 * noise[0] / sizes.magnitude, drift])
     return xp.where(noise > 0, floor, 0).astype(noise.dtype)
@@ -121,7 +122,7 @@ def improve(
     step, last = corrected.shift / sizes.scale, estimate.shift / sizes.scale
     overshot = (step * last).sum() < -0.5 * (last**2).sum()
     stride = xp.clip(estimate.stride * xp.where(overshot, 0.5, 1.5), 0.1, 1).astype(xs.dtype)
-    share = stride / xp.maximum(xp.abs(step).max(), 1)
+    share = stride / xp.maximum(largest(xp.abs(step).ravel())[0], 1)
     shift, change = share * corrected.shift, share * proposal.change
     unrest = xp.abs(deviance - estimate.deviance) + growing + (share < stride)
     # Hindsight also tells of each run's first state, which is no error of the model's.

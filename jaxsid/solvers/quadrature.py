@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Float
 
 from ..data.mesh import Mesh
+from ..numerics.small import largest
 
 # An error that repeats from step to step adds up, so as process noise it counts this many times.
 COHERENCE = 30.0
@@ -57,9 +58,7 @@ def step_errors(
     errors = h * 2 / 45 * (h * bend - 2 * (f0 - 4 * f1 + 6 * f2 - 4 * f3 + f4))
     errors = xp.clip(xp.nan_to_num(errors, nan=xp.inf), -scale, scale)
     # The error goes as h⁵ and the step as h, while the next term of the error goes as h⁷.
-    size, move = (
-        (xp.abs(values) / scale).max(1, keepdims=True) for values in (errors, h * (f0 + f4) / 2)
-    )
+    size, move = (largest(xp.abs(values) / scale) for values in (errors, h * (f0 + f4) / 2))
     moving = (size > 0) & (move > 0)
     doubt = xp.fmin(4 * xp.sqrt(xp.where(moving, size, 1) / xp.where(moving, move, 1)), 1)
     left = doubt * xp.maximum(xp.abs(errors), 0.1 * size * scale)

@@ -133,3 +133,18 @@ def test_a_known_diffusion_strength_is_recovered(assert_finds):
     report = jaxsid.identify(xs + 0.03 * rng.normal(size=len(xs)), 0.05, degree=3)
     assert report.process_noise["x"] == pytest.approx(0.5, rel=0.15)
     assert_finds(report, {"x": "-x"}, rel=0.3)
+
+
+def test_simple_weights_of_a_found_invariant_are_taken_as_exact(measure):
+    report = jaxsid.identify(measure(PREDATION, [2.5, 1], TS, noise=0.05), TS, degree=2)
+    (invariant,) = report.invariants
+    assert {abs(float(weight)) for weight in invariant.as_coefficients_dict().values()} == {1}
+    assert len(report.model.parameters) == 1
+
+
+def test_arbitrary_weights_of_a_found_invariant_stay_free(measure, assert_finds):
+    equations = {"x": "1.13*x - 0.87*x*y", "y": "1.21*x*y - 0.93*y"}
+    report = jaxsid.identify(measure(equations, [2.5, 1], TS, noise=0.02), TS, degree=2)
+    assert len(report.invariants) == 1
+    assert len(report.model.parameters) == 4
+    assert_finds(report, equations, rel=0.02)

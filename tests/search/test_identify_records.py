@@ -165,3 +165,11 @@ def test_constants_that_enter_only_as_a_product_are_named(xs):
     report = jaxsid.identify(xs, TS, equations=FORM | {"x": "p*q*x - b*x*y"})
     assert "constants p, q:" in report.warnings["not-identifiable"]
     assert report.constants["p"] * report.constants["q"] == pytest.approx(1.1, rel=0.02)
+
+
+def test_a_long_record_is_searched_in_part_and_fitted_whole(measure, assert_finds):
+    equations, ts = {"x": "y", "y": "-1.3*sin(x) - 0.02*y"}, np.linspace(0, 150, 12_000)
+    xs = measure(equations, [2.5, 0], ts, noise=0.05)
+    report = jaxsid.identify(xs, ts)
+    assert_finds(report, equations, rel=0.01)
+    assert np.std(report.estimates[0] - measure(equations, [2.5, 0], ts)) < 0.003

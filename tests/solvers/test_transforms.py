@@ -119,7 +119,7 @@ def check_derivatives(function, point, step=1e-5, tolerance=1e-5, between_modes=
 @pytest.mark.parametrize(("structure", "solver"), CELLS)
 def test_fits_under_every_transformation(structure, solver, x64):
     function, point = pipeline(structure, solver), np.array([0.9, 0.0])
-    # Denoising's derivative holds its small quadrature correction fixed, and is solved by a
+    # Denoising stops at a tolerance short of its fixed point, and its derivative is solved by a
     # bounded number of GMRES steps. The other solvers' are exact.
     iterative = {"step": 1e-3, "tolerance": 1e-3, "between_modes": 1e-5}
     accuracy = iterative if solver == "denoising" else {}
