@@ -140,4 +140,5 @@ def improve(
     )
     finite = xp.isfinite(deviance + step.sum() + levels.sum())
     estimate = Estimate(*(xp.where(finite, *pair) for pair in zip(forward, back, strict=True)))
-    return estimate, proposal, whitened, corrected
+    # The pieces are the bulk of the memory, and the smoother is done with them.
+    return estimate, proposal, whitened._replace(pieces=[]), corrected
