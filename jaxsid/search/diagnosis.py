@@ -86,6 +86,9 @@ def _relation(fit: Fit) -> Any:
         _, thinness, axes = np.linalg.svd(on_data / sizes @ whitener, full_matrices=False)
         if (thin := thinness < min(precision, 0.02)).any():
             weights = _sparsest(whitener @ axes[thin].T)
+            # Some long polynomial comes near any thin attractor. It counts only if it is exact.
+            if np.count_nonzero(weights) > len(moving) + 2 and thinness[-1] > precision / 30:
+                continue
             weights = weights / sizes / (weights / sizes)[np.flatnonzero(weights)[-1]]
             return sympy.Add(
                 *(
