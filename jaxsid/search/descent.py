@@ -109,7 +109,7 @@ class Search:
             c.coefficients.keys() ^ {*best.terms} for c in near
         )
         unusual = _crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
-        doubtful = best.imperfect or (best.loose_states and unusual) or (arbitrary and unusual)
+        doubtful = best.imperfect or (unusual and (arbitrary or bool(best.loose_states)))
         doubtful |= bool(self._champions) and _crowded(best, _CROWDED - 1)
         if (
             best.terms

@@ -60,7 +60,7 @@ def read_times(system: System, ts: Any) -> Float[np.ndarray, " samples"]:
         given = list(ts) if pd.api.types.is_list_like(ts) else [ts]
         if pd.api.types.infer_dtype(given) in ("datetime64", "datetime", "date"):
             since = pd.to_datetime(given, utc=True) - pd.Timestamp(0, tz="UTC")
-            ts = system.calendar.time_of(np.asarray(since.total_seconds()))
+            ts = system.calendar.time_of(np.asarray(since.total_seconds()))  # type: ignore[attr-defined]
     ts = as_series(np.atleast_1d(as_numbers(ts, "ts")), "ts")
     if ts.size == 0:
         raise DataError("ts is empty; give the times at which the state is wanted")
