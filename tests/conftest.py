@@ -3,10 +3,6 @@ from pathlib import Path
 
 # Threads slow small factorisations badly when test workers share the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# One core to a worker. On two, a batched program of derivatives has hung in JAX's thread pool.
-if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
-    cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % len(cores)]})
 
 import jax
 import pytest

@@ -6,10 +6,11 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaincc
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ..numerics.factorisations import cholesky, invert_triangle
+from ..numerics.least_squares import matmul
 from .ranks import as_columns, rank_columns
 
 TARGET_DEGREE, CANDIDATE_DEGREE = 3, 5
@@ -96,8 +97,8 @@ def _whiten(
     The unshifted ones count towards the covariance. That bounds the scores by the number of
     independent shifts, and so errs on the safe side when there are few.
     """
-    covariance = jnp.matmul(shifted, shifted.T, precision="highest") / count
+    covariance = matmul(shifted, shifted.T) / count
     # Very smooth series vary in fewer directions than there are coefficients.
     ridge = 1e-4 * (jnp.trace(covariance) / len(shifted) + 1 / count)
-    factor = jnp.linalg.cholesky(covariance + ridge * jnp.eye(len(shifted)))
-    return solve_triangular(factor, shifted[:, 0], lower=True)
+    factor = cholesky(covariance + ridge * jnp.eye(len(shifted)))
+    return matmul(shifted[:, 0], invert_triangle(factor))

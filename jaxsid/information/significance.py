@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ..numerics.least_squares import explained
 from .entropy import check_count, check_neighbours, dependence_of_ranks
 from .mutual import information_about, rank_triple
 from .ranks import Ranked, as_columns, rank_columns
@@ -111,7 +112,7 @@ def _regress(
     first, second = jnp.triu_indices(len(given))
     curves = legendre(given, samples, 6).reshape(-1, samples)
     design = jnp.vstack([jnp.ones(samples), linear, linear[first] * linear[second], curves]).T
-    return jnp.matmul(design, jnp.linalg.lstsq(design, scores)[0], precision="highest")
+    return explained(design, scores)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

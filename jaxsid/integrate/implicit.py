@@ -6,8 +6,11 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import jax.scipy.linalg
+import lineax as lx
 import optimistix as optx
+
+from ..numerics.factorisations import inverse
+from ..numerics.least_squares import matmul
 
 # For each stage: its time, the weight of ∂f/∂t, and those of the earlier stages in the state and
 # in the right-hand side.
@@ -62,7 +65,7 @@ class _AbstractOneStep(diffrax.AbstractSolver):
 
 
 class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
-    """Hairer and Wanner's RODAS: order 4, L-stable, with one LU factorisation a step.
+    """Hairer and Wanner's RODAS: order 4, L-stable, with one matrix to invert a step.
 
     It has no Newton iteration, so it compiles and differentiates as cheaply as an explicit method.
     """
@@ -79,7 +82,7 @@ class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
             return terms.vf_prod(t0 + fraction * (t1 - t0), y, args, control)
 
         drift, jacobian = jax.jacfwd(increment, (0, 1))(jnp.zeros((), y0.dtype), y0)
-        factors = jax.scipy.linalg.lu_factor(4 * jnp.eye(y0.size, dtype=y0.dtype) - jacobian)
+        undo = inverse(4 * jnp.eye(y0.size, dtype=y0.dtype) - jacobian)
         times, drifts = jnp.array([stage[:2] for stage in _STAGES], y0.dtype).T
         weights = [[[*row, *[0.0] * (6 - len(row))] for row in stage[2:]] for stage in _STAGES]
 
@@ -87,12 +90,31 @@ class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
             index, fraction, weight, mixing = row
             moved, carried = jnp.sum(mixing[:, :, None] * ks, axis=1)
             right = increment(fraction, y0 + moved) + carried + weight * drift
-            return ks.at[index].set(jax.scipy.linalg.lu_solve(factors, right)), moved
+            return ks.at[index].set(matmul(undo, right)), moved
 
         rows = jnp.arange(6), times, drifts, jnp.array(weights, y0.dtype)
         ks, moved = jax.lax.scan(stage, jnp.zeros((6, y0.size), y0.dtype), rows)
         y1 = y0 + moved[-1] + ks[-1]
         return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+
+
+class _Inverting(lx.AbstractLinearSolver):
+    """Newton's linear solve by `inverse`, which unlike lineax's own LU is safe in a batch."""
+
+    def init(self, operator: lx.AbstractLinearOperator, options: Any) -> Any:
+        return inverse(operator.as_matrix())
+
+    def compute(self, state: Any, vector: Any, options: Any) -> Any:
+        return matmul(state, vector), lx.RESULTS.successful, {}
+
+    def transpose(self, state: Any, options: Any) -> Any:
+        return state.T, options
+
+    def conj(self, state: Any, options: Any) -> Any:
+        return state.conj(), options
+
+    def assume_full_rank(self) -> bool:
+        return True
 
 
 class ImplicitMidpoint(_AbstractOneStep):
@@ -119,9 +141,10 @@ class ImplicitMidpoint(_AbstractOneStep):
         tolerance = float(jnp.finfo(y0.dtype).eps) ** 0.6
         root = optx.root_find(
             lambda scaled, _: scaled - increment(scaled * size) / size,
-            optx.Newton(tolerance, tolerance),
+            optx.Newton(tolerance, tolerance, linear_solver=_Inverting()),
             jnp.zeros_like(y0),
             max_steps=self.max_iterations,
+            adjoint=optx.ImplicitAdjoint(_Inverting()),
             throw=False,
         )
         y1 = y0 + root.value * size

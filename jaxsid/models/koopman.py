@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import jax.scipy.linalg
 import numpy as np
 import sympy
 from jaxtyping import Array, Complex, Float
 
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
+from ..numerics.exponential import exponential
+from ..numerics.factorisations import eig, svd
 from ..numerics.least_squares import column_norms, matmul
 from .conservative import Conservative, gradients
 from .dictionary import AbstractDictionary, Dictionary
@@ -88,13 +89,13 @@ class Koopman(eqx.Module):
     def predict(self, x0: Any, ts: Any) -> Float[Array, "samples terms"]:
         """The observables at `ts`, from the state `x0` at `ts[0]`."""
         ts, start = as_floats("ts", ts), self.dictionary(x0)
-        flows = jax.vmap(jax.scipy.linalg.expm)((ts - ts[0])[:, None, None] * self.generator)
+        flows = jax.vmap(exponential)((ts - ts[0])[:, None, None] * self.generator)
         return matmul(flows, start)
 
     def spectrum(self) -> Spectrum:
         """The generator's eigenvalues and eigenfunctions, each of unit norm on the data."""
         finite = jnp.isfinite(self.generator).all()
-        eigenvalues, vectors = jnp.linalg.eig(jnp.where(finite, self.generator.T, 0))
+        eigenvalues, vectors = eig(jnp.where(finite, self.generator.T, 0))
         order = jnp.argsort(jnp.abs(eigenvalues))
         eigenvalues, vectors = jnp.where(finite, eigenvalues[order], jnp.nan), vectors[:, order]
         values, rates = (matmul(half, vectors) for half in jnp.split(self.triangle, 2, axis=1))
@@ -119,7 +120,7 @@ class Koopman(eqx.Module):
         rates = rates / scales
         speed = jnp.linalg.norm(rates)
         pins = jnp.diag(jnp.where(self._constant(values.dtype), 2 * speed + 1, 0))
-        _, singular, right = jnp.linalg.svd(jnp.concatenate([rates, pins]), full_matrices=False)
+        _, singular, right = svd(jnp.concatenate([rates, pins]))
         weights = right[::-1][:count] / scales
         largest = jnp.take_along_axis(weights, jnp.abs(weights).argmax(axis=1)[:, None], axis=1)
         return jnp.where(finite, weights / largest, jnp.nan), singular[::-1][:count]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from .factorisations import inverse, svd
 from .least_squares import column_norms, matmul, rank_tolerance
 
 
@@ -30,19 +31,19 @@ def differentiable_minimum(
 
     def conditions(parameters: Array) -> Array:
         scaled, norms = jacobian()
-        inverse, null = pseudo_inverse(lax.stop_gradient(scaled))
+        undo, null = pseudo_inverse(lax.stop_gradient(scaled))
         values, pullback = jax.vjp(residuals, parameters)
         slope = pullback(values)[0] / lax.stop_gradient(norms)
-        stationary = matmul(inverse, matmul(jnp.where(free, slope, 0), inverse))
+        stationary = matmul(undo, matmul(jnp.where(free, slope, 0), undo))
         position = jnp.where(free, parameters * norms, 0)
-        multipliers = lax.stop_gradient(matmul(position, inverse))
+        multipliers = lax.stop_gradient(matmul(position, undo))
         shortest = matmul(null, position - matmul(multipliers, scaled))
         return jnp.where(
             free, (stationary + shortest) / lax.stop_gradient(norms), parameters - minimum
         )
 
     def tangent_solve(linearised: Callable[[Array], Array], right: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linearised)(jnp.zeros_like(minimum)), right)
+        return matmul(inverse(jax.jacfwd(linearised)(jnp.zeros_like(minimum))), right)
 
     return lax.custom_root(conditions, minimum, lambda _, start: start, tangent_solve)
 
@@ -51,8 +52,8 @@ def pseudo_inverse(matrix: Float[Array, "rows columns"]) -> tuple[Array, Array]:
     """The pseudo-inverse, and the projector onto the null space."""
     # An SVD can hang on infinities.
     matrix = jnp.where(jnp.isfinite(matrix), matrix, 0)
-    left, singular, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, singular, right = svd(matrix)
     significant = singular > rank_tolerance(matrix.dtype)
     span = right.T * significant
-    inverse = matmul(span / jnp.where(significant, singular, 1), left.T)
-    return inverse, jnp.eye(len(span), dtype=matrix.dtype) - matmul(span, span.T)
+    undo = matmul(span / jnp.where(significant, singular, 1), left.T)
+    return undo, jnp.eye(len(span), dtype=matrix.dtype) - matmul(span, span.T)

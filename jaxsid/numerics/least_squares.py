@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
+from .factorisations import invert_triangle, qr_triangle, svd
 from .status import Result
 
 
@@ -36,7 +36,16 @@ def compress(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns colu
     """The upper triangle R with RᵀR = matrixᵀ matrix. It is not finite if `matrix` is not."""
     rows, columns = matrix.shape
     padded = jnp.pad(lax.stop_gradient(matrix), ((0, max(columns - rows, 0)), (0, 0)))
-    return jnp.linalg.qr(padded, mode="r")
+    return qr_triangle(padded)
+
+
+def explained(
+    design: Float[Array, "rows columns"], values: Float[Array, "rows sides"]
+) -> Float[Array, "rows sides"]:
+    """The projection of `values` on the columns of `design`, which may be dependent."""
+    basis, singular, _ = svd(design / column_norms(design))
+    span = basis * (singular > rank_tolerance(design.dtype))
+    return matmul(span, matmul(span.T, values))
 
 
 def solve_triangle(
@@ -89,11 +98,11 @@ def _solve_free(scaled: Float[Array, "rows parameters+1"], free: Array) -> _Solv
     pins = jnp.pad(identity * ~free, ((0, 0), (0, 1)))
     factor = compress(jnp.concatenate([scaled * jnp.append(free, True), pins]))
     square, target = factor[:-1, :-1], factor[:-1, -1]
-    root = jnp.where(free[:, None] & free, solve_triangular(square, identity), 0)
+    root = jnp.where(free[:, None] & free, invert_triangle(square), 0)
 
     def by_singular_values(state: tuple[_Solved, Array]) -> tuple[_Solved, Array]:
         # Reading the state keeps the compiler from hoisting the SVD out of the loop.
-        left, singular, right = jnp.linalg.svd(jnp.where(state[1], identity, square))
+        left, singular, right = svd(jnp.where(state[1], identity, square))
         significant = singular > tolerance
         root = right.T * free[:, None] * significant / jnp.where(significant, singular, 1)
         return _Solved(matmul(root, matmul(target, left)), root, ~significant[-1]), jnp.array(True)

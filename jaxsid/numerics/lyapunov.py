@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .errors import DataError
+from .factorisations import eigh
 from .least_squares import matmul
 from .status import Result
 
@@ -46,7 +47,7 @@ def _solve(S: Array, Q: Array) -> tuple[Array, Array]:
     dtype = jnp.result_type(S, Q, 0.0)
     finite = jnp.all(jnp.isfinite(S)) & jnp.all(jnp.isfinite(Q))
     S = jnp.where(finite, S + S.T, 0).astype(dtype) / 2
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(S), symmetrize_input=False)
+    values, vectors = eigh(lax.stop_gradient(S))
     sums = values[:, None] + values
     determined = jnp.abs(sums) > 4 * len(S) * jnp.finfo(dtype).eps * jnp.max(jnp.abs(values))
     reciprocals = determined / jnp.where(determined, sums, 1)

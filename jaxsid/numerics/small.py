@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .factorisations import inverse
+
 # Up to this size an unrolled product fuses with its neighbours and beats a matrix kernel.
 _UNROLLED = 6
 
@@ -29,7 +31,7 @@ def invert(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim d
     """Gauss-Jordan without pivoting, for matrices near the identity or triangular."""
     dim = matrix.shape[-1]
     if dim > _UNROLLED:
-        return jnp.linalg.inv(matrix)
+        return inverse(matrix)
     table = jnp.concatenate(
         [matrix, jnp.broadcast_to(jnp.eye(dim, dtype=matrix.dtype), matrix.shape)], -1
     )

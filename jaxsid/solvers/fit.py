@@ -11,11 +11,11 @@ from jax.sharding import Mesh
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
 from ..models.base import AbstractModel
+from ..numerics.devices import device_mesh, place, replicate
 from ..numerics.errors import DataError
 from .base import AbstractSolver, Model, Solution
 from .best_subset import BestSubset
 from .denoising import Denoising
-from .devices import device_mesh, place, replicate
 from .masks import parameter_mask
 from .samples import as_samples
 

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
@@ -10,7 +11,7 @@ from ..models.dictionary import AbstractDictionary
 from ..models.koopman import Koopman
 from ..models.structure import checked
 from ..numerics.errors import DataError
-from ..numerics.implicit import pseudo_inverse
+from ..numerics.implicit import differentiable_minimum, pseudo_inverse
 from ..numerics.least_squares import column_norms, compress, matmul
 from .samples import as_samples
 
@@ -35,8 +36,15 @@ def fit_koopman(dictionary: AbstractDictionary, data: Derivatives | Trajectory) 
         lifted = Trajectory(data.ts, jax.vmap(dictionary)(data.xs), mask=mask, run=data.run)
     samples = as_samples(lifted)
     values, rates = samples.average(lambda terms, _: terms), samples.targets
-    norms = jax.lax.stop_gradient(column_norms(values))
-    generator = matmul(pseudo_inverse(values / norms)[0], rates).T / norms
+    frozen = jax.lax.stop_gradient(values)
+    norms = column_norms(frozen)
+
+    def differentiable(rate: Array, row: Array) -> Array:
+        free = jnp.ones(row.shape, bool)
+        return differentiable_minimum(lambda row: rate - matmul(values, row), row, free)
+
+    solved = matmul(pseudo_inverse(frozen / norms)[0], rates).T / norms
+    generator = jax.vmap(differentiable)(rates.T, solved)
     rows = jnp.concatenate([values, rates], axis=1) / jnp.sqrt(samples.count)
     generator = jnp.where(jnp.isfinite(rows).all(), generator, jnp.nan)
     return Koopman(dictionary, generator, compress(rows))

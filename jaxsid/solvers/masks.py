@@ -13,7 +13,7 @@ from ..models.structure import AbstractStructure
 from ..models.unstructured import Unstructured
 from ..numerics.errors import DataError
 from ..numerics.implicit import pseudo_inverse
-from ..numerics.least_squares import column_norms, matmul, rank_tolerance
+from ..numerics.least_squares import column_norms, explained, rank_tolerance
 from .samples import Samples, as_samples
 
 
@@ -68,10 +68,7 @@ def _from_table(model: Any, data: Any, table: Bool[Array, "terms dim"]) -> Bool[
     columns /= column_norms(columns.reshape(-1, columns.shape[2]))
 
     def forbidden(allowed: Array, equation: Array) -> Array:
-        scaled = values / column_norms(values) * allowed
-        basis, singular, _ = jnp.linalg.svd(scaled, full_matrices=False)
-        span = basis * (singular > rank_tolerance(values.dtype))
-        return equation - matmul(span, matmul(span.T, equation))
+        return equation - explained(values * allowed, equation)
 
     left = jax.vmap(forbidden, in_axes=1)(table, columns)
     null = pseudo_inverse(left.reshape(-1, columns.shape[2]))[1]

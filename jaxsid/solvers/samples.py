@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int
 
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
+from ..numerics.devices import DIVIDED, divide
 from ..numerics.least_squares import compress
-from .devices import DIVIDED, divide
 
 # Samples to a QR. It bounds the memory of a long record, and keeps each block in the cache.
 BLOCK = 1024

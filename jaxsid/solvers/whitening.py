@@ -27,6 +27,7 @@ from jaxtyping import Array, Float
 
 from ..data.mesh import Mesh
 from ..numerics import kalman
+from ..numerics.factorisations import qr_triangle
 from ..numerics.small import apply, invert, product
 from .quadrature import hermite
 
@@ -158,7 +159,7 @@ def _absorb(
     mean, predicted = kalman.mean_pass(mean, gains, forcing, measured)
     rows = _rows(gains, predicted, measured)
     stacked = jnp.concatenate([triangle, rows.reshape(-1, len(triangle))])
-    return jnp.linalg.qr(stacked, mode="r"), mean, predicted
+    return qr_triangle(stacked), mean, predicted
 
 
 def whiten(

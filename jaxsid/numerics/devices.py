@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..numerics.errors import DataError
+from .errors import DataError
 
 DIVIDED = PartitionSpec("devices")
 

@@ -1,0 +1,72 @@
+"""A function of one member, applied to a batch in chunks and over several devices."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh
+
+from .devices import DIVIDED, device_mesh, divide, place, replicate
+from .errors import DataError
+
+
+def map_members(
+    function: Callable[[Any, Any], Any],
+    members: Any,
+    shared: Any,
+    chunk: int,
+    devices: Sequence[Any] | None,
+) -> Any:
+    """`function(member, shared)` along the first axis of `members`, compiled.
+
+    Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
+    """
+    if chunk < 1:
+        raise DataError(f"chunk must be at least 1, not {chunk}")
+    mesh = device_mesh(jax.devices() if devices is None else devices)
+    members, shared = place(members, mesh, True), place(shared, mesh, False)
+    return _map_members(function, members, shared, chunk, mesh)
+
+
+def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
+    """`function(batch)`, from calls on at most `chunk` entries of the first axis."""
+    size = _size(batch)
+    if size <= chunk:
+        return function(batch)
+    count = math.ceil(size / chunk)
+    # The last chunk is filled with repeats, so that only one shape is compiled.
+    indices = jnp.minimum(jnp.arange(count * math.ceil(size / count)), size - 1).reshape(count, -1)
+    parts = lax.map(lambda rows: function(jax.tree.map(lambda leaf: leaf[rows], batch)), indices)
+    return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], parts)
+
+
+@eqx.filter_jit
+def _map_members(
+    function: Callable[[Any, Any], Any], members: Any, shared: Any, chunk: int, mesh: Mesh | None
+) -> Any:
+    # What is not an array, such as a network's activation, cannot pass through a loop.
+    fixed = []
+
+    def one(member: Any) -> Any:
+        arrays, rest = eqx.partition(function(member, shared), eqx.is_array)
+        fixed.append(rest)
+        return arrays
+
+    def on_device(part: Any) -> Any:
+        return map_chunks(jax.vmap(one), part, chunk)
+
+    if mesh is None:
+        return eqx.combine(on_device(members), fixed[0])
+    spread = jax.shard_map(
+        on_device, mesh=mesh, in_specs=DIVIDED, out_specs=DIVIDED, check_vma=False
+    )
+    answers = replicate(spread(divide(members, mesh)), mesh)
+    return eqx.combine(jax.tree.map(lambda leaf: leaf[: _size(members)], answers), fixed[0])
+
+
+def _size(batch: Any) -> int:
+    return len(jax.tree.leaves(batch)[0])
