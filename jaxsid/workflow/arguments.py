@@ -13,7 +13,7 @@ from .assembly import build_runs, is_column
 from .inputs import name_inputs
 from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
-from .table_values import Calendar
+from .tables.dates import Calendar
 
 MAX_STATES = 200
 
@@ -53,15 +53,17 @@ def read_arguments(
     if order not in (1, 2):
         raise DataError(f"order must be 1 or 2, not {order!r}")
     sources = name_inputs(inputs)
-    columns = [name for name, source in sources.items() if source is None]
-    records = read_records(
-        data, ts, also=[n for n in columns if n not in ("t", reading["time"])], **reading
-    )
+    forms = _as_mapping(equations, "equations", '{"x": "a*x + ..."}')
+    keep = [
+        n for n, source in sources.items() if source is None and n not in ("t", reading["time"])
+    ]
+    # A column with an equation is a state, even one that is called T or counts up.
+    keep += [] if reading.get("names") is not None else [key.rstrip("' ") for key in forms]
+    records = read_records(data, ts, keep=keep, **reading)
     sources = {
         n: None if is_column(n, source, records) else source for n, source in sources.items()
     }
     measured = [name for name in records.names if name not in sources or sources[name] is not None]
-    forms = _as_mapping(equations, "equations", '{"x": "a*x + ..."}')
     states, velocities, forms = _arrange_states(measured, forms, order)
     if both := [name for name in sources if name in states]:
         raise DataError(f"{both[0]!r} is both a state and an input; an input gets no equation")

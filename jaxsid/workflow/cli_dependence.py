@@ -12,6 +12,7 @@ from .terminal import progress_display
 
 
 def dependence(
+    context: typer.Context,
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Tables of measurements, one run each.")
     ],
@@ -46,7 +47,9 @@ def dependence(
     run: flags.RunColumn = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
     dayfirst: flags.Dayfirst = None,
+    time_format: flags.TimeFormat = None,
     unit: flags.Unit = None,
     encoding: flags.Encoding = None,
     sheet: flags.Sheet = None,
@@ -69,15 +72,7 @@ def dependence(
             corrected=corrected,
             skip_missing=skip_missing,
             seed=seed,
-            time=time,
-            names=flags.names(names),
-            columns=flags.names(columns),
-            run=run,
-            decimal=decimal,
-            dayfirst=dayfirst,
-            unit=unit,
-            encoding=encoding,
-            sheet=sheet,
+            **flags.reading(context),
         )
     typer.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
     if plot is not None:

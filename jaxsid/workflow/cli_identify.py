@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from . import flags
+from .flags import Texts
 from .output import SIGNATURE, check_picture, check_replaceable
 from .terminal import progress_display
 
@@ -15,10 +16,8 @@ def _known(*spellings: str, metavar: str, help: str) -> Any:
     return typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel="What you know")
 
 
-Texts = list[str] | None
-
-
 def identify(
+    context: typer.Context,
     files: Annotated[
         list[Path],
         typer.Argument(metavar="FILE...", help="Tables of measurements: CSV, text or xlsx."),
@@ -98,7 +97,9 @@ def identify(
     run: flags.RunColumn = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
     dayfirst: flags.Dayfirst = None,
+    time_format: flags.TimeFormat = None,
     unit: flags.Unit = None,
     encoding: flags.Encoding = None,
     sheet: flags.Sheet = None,
@@ -127,9 +128,6 @@ def identify(
         report = identify(
             files,
             step,
-            names=flags.names(names),
-            time=time,
-            run=run,
             inputs=flags.names(inputs),
             order=order,
             invariant=flags.split(invariant),
@@ -142,12 +140,7 @@ def identify(
             seed=seed,
             hold=hold,
             progress=progress,
-            columns=flags.names(columns),
-            decimal=decimal,
-            dayfirst=dayfirst,
-            unit=unit,
-            encoding=encoding,
-            sheet=sheet,
+            **flags.reading(context),
         )
     report = report if size is None else report.rival(size)
     if save is not None:

@@ -17,6 +17,7 @@ MAX_SAMPLES = 1_000_000
 
 
 def simulate(
+    context: typer.Context,
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A file from `jaxsid identify --save`.")
     ],
@@ -62,7 +63,9 @@ def simulate(
     time: flags.Time = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
     dayfirst: flags.Dayfirst = None,
+    time_format: flags.TimeFormat = None,
     encoding: flags.Encoding = None,
     sheet: flags.Sheet = None,
 ) -> None:
@@ -97,9 +100,8 @@ def simulate(
     ts = np.linspace(since, until, samples)
     drive = {name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()}
     if table is not None:
-        reading = dict(time=time, columns=flags.names(columns), decimal=decimal)
-        reading |= dict(dayfirst=dayfirst, encoding=encoding, sheet=sheet)
         names = [name for name in system.model.inputs if name not in (*system.clocks, *drive)]
+        reading = flags.reading(context)
         times, values = _recorded_inputs(table, names, system.calendar, forecast, reading)
         if not times[0] <= since < until <= times[-1]:
             raise DataError(
@@ -174,11 +176,11 @@ def _recorded_inputs(
     path: Path, names: list[str], calendar: Any, forecast: bool, reading: dict[str, Any]
 ) -> tuple[Any, Any]:
     """A table's times, with dates counted in the model's unit, and its inputs."""
-    from .table import read_table
+    from .tables.table import read_table
 
     if not names:
         raise DataError("the model needs no inputs from a table; leave out --inputs-from")
-    table = read_table(path, names=names, unit=calendar.unit if calendar else None, **reading)
+    table = read_table(path, **reading | dict(names=names, unit=calendar and calendar.unit))
     run, *others = table.runs
     if others:
         raise DataError(f"{path} must hold one run of inputs, not {len(table.runs)}")

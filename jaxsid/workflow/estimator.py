@@ -24,7 +24,7 @@ class Estimator:
     step: float | None = None
     names: Any = None
     time: str | None = None
-    run: str | None = None
+    run: Any = None
     inputs: Any = None
     hold: bool = False
     order: int = 1

@@ -13,7 +13,7 @@ from ..search.experiment import Experiment
 from ..search.finding import Finding
 from .arguments import Source
 from .expansion import Expansion
-from .table_values import Calendar
+from .tables.dates import Calendar
 from .terms import total
 
 

@@ -4,79 +4,59 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..numerics.errors import DataError
 from .output import check_writable
 
-_READING = "Reading the file"
-Names = Annotated[
-    list[str] | None,
-    typer.Option("--names", metavar="A,B", help="The columns to use.", rich_help_panel=_READING),
-]
-Time = Annotated[
-    str | None,
-    typer.Option("--time", metavar="NAME", help="The time column.", rich_help_panel=_READING),
-]
+
+def _reading(*spellings: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel="Reading the file")
+
+
+Texts = list[str] | None
+Names = Annotated[Texts, _reading("--names", metavar="A,B", help="The columns to use.")]
+Time = Annotated[str | None, _reading("--time", metavar="NAME", help="The time column.")]
 Step = Annotated[
     float | None,
-    typer.Option(
-        "--step",
-        "--ts",
-        help="The time between rows, in place of a time column.",
-        rich_help_panel=_READING,
+    _reading(
+        "--step", "--ts", metavar="T", help="The time between rows, in place of a time column."
     ),
 ]
-RunColumn = Annotated[
-    str | None,
-    typer.Option(
-        "--run", metavar="NAME", help="The column that labels runs.", rich_help_panel=_READING
-    ),
-]
+RunColumn = Annotated[Texts, _reading("--run", metavar="NAME", help="The column that labels runs.")]
 Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--columns",
-        metavar="A,B",
-        help="A name for every column, in order.",
-        rich_help_panel=_READING,
-    ),
+    Texts, _reading("--columns", metavar="A,B", help="A name for every column, in order.")
 ]
 Decimal = Annotated[
-    str | None,
-    typer.Option(
-        "--decimal", metavar="MARK", help="The decimal mark: . or ,", rich_help_panel=_READING
-    ),
+    str | None, _reading("--decimal", metavar="MARK", help="The decimal mark: . or ,")
+]
+Missing = Annotated[
+    Texts, _reading("--missing", metavar="MARK", help="What else marks a missing value.")
 ]
 Dayfirst = Annotated[
-    bool | None,
-    typer.Option(
-        "--dayfirst/--monthfirst", help="How to read 03/04/2020.", rich_help_panel=_READING
-    ),
+    bool | None, _reading("--dayfirst/--monthfirst", help="How to read 03/04/2020.")
+]
+TimeFormat = Annotated[
+    str | None, _reading("--time-format", metavar="CODES", help="The times' form, such as %M:%S.")
 ]
 Unit = Annotated[
     str | None,
-    typer.Option(
-        "--unit",
-        metavar="UNIT",
-        help="Count dates in days, hours, minutes or seconds.",
-        rich_help_panel=_READING,
-    ),
+    _reading("--unit", metavar="UNIT", help="Count dates in days, hours, minutes or seconds."),
 ]
 Encoding = Annotated[
-    str | None,
-    typer.Option(
-        "--encoding", metavar="NAME", help="The encoding of a text file.", rich_help_panel=_READING
-    ),
+    str | None, _reading("--encoding", metavar="NAME", help="The encoding of a text file.")
 ]
-Sheet = Annotated[
-    str | None,
-    typer.Option(
-        "--sheet", metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_READING
-    ),
-]
+Sheet = Annotated[str | None, _reading("--sheet", metavar="NAME", help="The sheet of a workbook.")]
+
+
+def reading(context: typer.Context) -> dict[str, Any]:
+    """The flags above that the command was given, as the options of a table."""
+    lists = ("names", "run", "columns", "missing")
+    plain = ("time", "decimal", "dayfirst", "time_format", "unit", "encoding", "sheet")
+    given = context.params
+    return {key: names(given.get(key)) for key in lists} | {key: given.get(key) for key in plain}
 
 
 def split(values: Sequence[str] | None) -> list[str]:

@@ -17,7 +17,7 @@ def identify(
     *,
     names: Sequence[str] | None = None,
     time: str | None = None,
-    run: str | None = None,
+    run: str | Sequence[str] | None = None,
     inputs: Sequence[str] | Mapping[str, Any] | None = None,
     order: int = 1,
     invariant: Formula | Sequence[Formula] | None = None,
@@ -32,7 +32,9 @@ def identify(
     progress: Callable[[str], None] | None = None,
     columns: Sequence[str] | None = None,
     decimal: str | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
     dayfirst: bool | None = None,
+    time_format: str | None = None,
     unit: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -45,7 +47,8 @@ def identify(
         ts: The times, a list of them, or one step. Tables bring their own.
         names: The states' names; for a table, the columns to use.
         time: A table's time column.
-        run: A table's column of run labels.
+        run: A table's column of run labels, or several. If it is the time column, a run begins
+            wherever time goes back.
         inputs: What drives the system: column names, or {name: array, function of time, or a list
             of them}. "t", or the time column's name, is the time itself.
         order: 2 if the states are positions. The velocity of x is then a state named x_t.
@@ -60,7 +63,14 @@ def identify(
         seed: Seeds every random choice.
         hold: Keep each input at its last sample, in place of a cubic through the samples.
         progress: Called with a short description of each stage.
-        columns, decimal, dayfirst, unit, encoding, sheet: As in `read_table`.
+        columns: A name for every column of a file, in order.
+        decimal: The decimal mark, "." or ",".
+        missing: More marks of a missing value, such as "bdl" or -1.
+        dayfirst: Whether 03/04/2020 is the third of April.
+        time_format: The form of the times, in `strptime` codes such as "%M:%S".
+        unit: What dates are counted in: days, hours, minutes or seconds.
+        encoding: That of a text file.
+        sheet: The sheet of a workbook.
 
     Raises:
         DataError: On bad input, naming the cause.
@@ -78,7 +88,8 @@ def identify(
             start=start,
             formulas=dict(invariant=invariant, decreasing=decreasing, terms=terms, degree=degree),
             reading=dict(names=names, time=time, run=run, columns=columns, decimal=decimal)
-            | dict(dayfirst=dayfirst, unit=unit, encoding=encoding, sheet=sheet),
+            | dict(missing=missing, dayfirst=dayfirst, time_format=time_format, unit=unit)
+            | dict(encoding=encoding, sheet=sheet),
         )
         finding = explain(experiment, knowledge, seed=seed, progress=progress)
     return Report(finding, experiment, source)

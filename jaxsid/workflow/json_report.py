@@ -10,7 +10,7 @@ from .arrays import check_times
 from .fitted import Fitted
 from .json_model import decode_equations, encode_model
 from .json_values import array, texts, typed
-from .table_values import SECONDS, Calendar
+from .tables.dates import SECONDS, Calendar
 
 
 def encode_report(fitted: Fitted) -> dict[str, Any]:

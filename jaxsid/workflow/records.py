@@ -20,8 +20,8 @@ from .arrays import (
     refuse_infinities,
     which_run,
 )
-from .table import read_table
-from .table_values import Calendar
+from .tables.dates import Calendar
+from .tables.table import read_table
 
 # Samples times columns, over all runs.
 MAX_VALUES = 10_000_000
@@ -48,11 +48,11 @@ def read_records(
     ts: Any = None,
     *,
     names: str | Sequence[str] | None = None,
-    also: Sequence[str] = (),
+    keep: Sequence[str] = (),
     time: str | None = None,
     **reading: Any,
 ) -> Records:
-    """Read one source or a list of them. A table also gives the columns in `also`, if it has them.
+    """Read one source or a list of them. A table also gives the columns in `keep`.
 
     `reading` holds the other options of `read_table`.
     """
@@ -60,8 +60,7 @@ def read_records(
     sources = _sources(data, ts)
     tables = [_is_table(source) for source in sources]
     if all(tables):
-        wanted = None if names is None else tuple(dict.fromkeys([*names, *also]))
-        return _from_tables(sources, ts, wanted, time, reading)
+        return _from_tables(sources, ts, reading | dict(names=names, time=time, keep=keep))
     if any(tables):
         raise DataError("the runs must be all arrays, or all tables and files")
     if given := [option for option, value in reading.items() if value is not None]:
@@ -94,17 +93,8 @@ def _sources(data: Any, ts: Any) -> list[Any]:
     return [data] if len(data) > len(first) and isinstance(first, list | tuple) else list(data)
 
 
-def _from_tables(
-    sources: list[Any],
-    ts: Any,
-    names: tuple[str, ...] | None,
-    time: str | None,
-    reading: dict[str, Any],
-) -> Records:
-    tables = [
-        read_table(_as_frame(source), names=names, time=time, timed=ts is None, **reading)
-        for source in sources
-    ]
+def _from_tables(sources: list[Any], ts: Any, reading: dict[str, Any]) -> Records:
+    tables = [read_table(_as_frame(source), timed=ts is None, **reading) for source in sources]
     first, times, values = tables[0], [], []
     for index, table in enumerate(tables):
         if set(table.names) != set(first.names):
@@ -129,7 +119,7 @@ def _from_tables(
             else (*notes, f"That makes {len(values)} runs.")
         )
     times = times if ts is None else _times(ts, values)
-    reordered = any("; newest first" in table.summary for table in tables)
+    reordered = any(table.reordered for table in tables)
     time, calendar = first.time or "t", tables[-1].calendar
     return Records(first.names, tuple(times), tuple(values), time, notes, reordered, calendar)
 

@@ -13,7 +13,7 @@ import jaxsid
 from jaxsid import Equations
 from jaxsid.workflow.driving import build_drive
 from jaxsid.workflow.fitted import system_of
-from jaxsid.workflow.table import read_table
+from jaxsid.workflow.tables.table import read_table
 
 TS = np.linspace(0, 10, 401)
 

@@ -1,0 +1,1 @@
+"""Tables as people save them: from cells, by way of a block of columns, to runs."""
