@@ -1,15 +1,15 @@
 """`simulate_many`: a batch of simulations, in chunks."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..data.arrays import as_floats
 from ..models.base import AbstractModel
+from ..numerics.batches import map_members
 from ..numerics.errors import DataError
 from .field import prepare
 from .simulate import Simulation, solve, with_fallback
@@ -25,13 +25,15 @@ def simulate_many(
     parameters: Any = None,
     hold: bool = False,
     chunk: int = 128,
+    devices: Sequence[Any] | None = None,
     **options: Any,
 ) -> Simulation:
-    """`simulate` for each member of a batch, `chunk` members at a time.
+    """`simulate` for each member of a batch, `chunk` at a time on each of `devices`.
 
     The batch is the leading axis of any of `x0` (members, dim), `parameters` (members, parameters),
     `ts` (members, samples) and `inputs` (members, samples, inputs), or of a model from `fit_many`;
     the others are shared. A member that fails does so alone. A shorter run repeats its last time.
+    `devices` defaults to all, in every process.
     """
     given = {"x0": (x0, 1), "parameters": (parameters, 1), "ts": (ts, 1), "inputs": (inputs, 2)}
     shared, varied = {}, {}
@@ -47,31 +49,19 @@ def simulate_many(
             "give x0, parameters, ts or inputs a leading axis with a row for each member; "
             f"the rows are {sizes or 'missing'}"
         )
-    run = functools.partial(_solve_chunks, model, shared, varied, hold, max(chunk, 1))
+
+    def run(options: Options, active: Array | None) -> Simulation:
+        return map_members(
+            _solve_one, (varied, active), (model, shared, hold, options), chunk, devices
+        )
+
     return with_fallback(run, Options(**options))
 
 
-@eqx.filter_jit
-def _solve_chunks(
-    model: Any,
-    shared: dict[str, Any],
-    varied: dict[str, Any],
-    hold: bool,
-    chunk: int,
-    options: Options,
-    active: Array | None,
-) -> Simulation:
-    def one(own: dict[str, Any], active: Array | None) -> Simulation:
-        given = shared | own
-        member = eqx.combine(given.pop("model"), model) if "model" in given else model
-        values = given.pop("parameters")
-        member = member if values is None else member.with_parameters(values)
-        return solve(*prepare(member, **given, hold=hold), options, active)
-
-    size = len(jax.tree.leaves(varied)[0])
-    count = -(-size // chunk)
-    # Chunks of one size compile once. The last is filled with copies of the last member.
-    rows = jnp.minimum(jnp.arange(count * -(-size // count)), size - 1).reshape(count, -1)
-    chunks = jax.tree.map(lambda values: values[rows], (varied, active))
-    results = jax.lax.map(lambda chunk: jax.vmap(one)(*chunk), chunks)
-    return jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:])[:size], results)
+def _solve_one(member: Any, shared: Any) -> Simulation:
+    (own, active), (model, given, hold, options) = member, shared
+    given = given | own
+    model = eqx.combine(given.pop("model"), model) if "model" in given else model
+    values = given.pop("parameters")
+    model = model if values is None else model.with_parameters(values)
+    return solve(*prepare(model, **given, hold=hold), options, active)

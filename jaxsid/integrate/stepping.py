@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from ..numerics.errors import DataError
 from ..numerics.status import Result
+from .controller import Predictive
 from .projection import Projecting
 from .watchdog import Watchdog
 
@@ -117,7 +118,7 @@ def _adaptive(
     floor = jnp.finfo(x0.dtype).eps ** 0.25
     size = jnp.maximum(jnp.abs(x0), floor * jnp.where(largest > 0, largest, floor))
     atol = 0.1 * rtol * size if options.atol is None else jnp.asarray(options.atol, x0.dtype)
-    controller: Any = diffrax.PIDController(rtol, atol)  # pyright: ignore[reportArgumentType]
+    controller: Any = Predictive(rtol, atol)  # pyright: ignore[reportArgumentType]
     if knots:
         clipping: dict[str, Any] = {knots: times}
         controller = diffrax.ClipStepSizeController(controller, **clipping)
