@@ -37,7 +37,9 @@ def _undivided(factorise: Callable[[Array], Any], weight: int) -> Callable[[Arra
             return factorise(matrices)
 
         def in_chunks(matrices: Array) -> Any:
-            factors = map_chunks(factorise, lax.collapse(matrices, 0, -2), chunk)
+            # The loop takes the matrices in LAPACK's order, which saves a pass over them.
+            stack = lax.collapse(matrices, 0, -2).mT
+            factors = map_chunks(lambda part: factorise(part.mT), stack, chunk)
             return jax.tree.map(lambda leaf: leaf.reshape(*batch, *leaf.shape[1:]), factors)
 
         return lax.platform_dependent(matrices, cpu=in_chunks, default=factorise)

@@ -32,6 +32,11 @@ def column_norms(matrix: Float[Array, "rows columns"]) -> Float[Array, " columns
     return largest * jnp.sqrt(jnp.maximum(jnp.sum((matrix / largest) ** 2, axis=0), 1))
 
 
+def side_by_side(*blocks: Float[Array, "rows _"]) -> Float[Array, "rows columns"]:
+    """`hstack`, written column by column. That is how LAPACK reads it, and it vectorises."""
+    return jnp.concatenate([block.T for block in blocks]).T
+
+
 def compress(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns columns"]:
     """The upper triangle R with RᵀR = matrixᵀ matrix. It is not finite if `matrix` is not."""
     rows, columns = matrix.shape

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from .errors import DataError
 from .factorisations import eigh
-from .least_squares import matmul
+from .least_squares import matmul, side_by_side
 from .status import Result
 
 
@@ -32,9 +32,8 @@ def skew_least_squares(
 
     It solves the Lyapunov equation with S = Σ g gᵀ and Q = Σ (y gᵀ − g yᵀ).
     """
-    # One symmetric product is faster than two thin ones.
-    both = jnp.hstack([gradients, targets])
-    gram, cross = jnp.split(matmul(both.T, both)[:, : gradients.shape[1]], 2)
+    both = side_by_side(gradients, targets).T
+    gram, cross = jnp.split(matmul(both, both[: gradients.shape[1]].T), 2)
     matrix, determined = _solve(gram, cross - cross.T)
     # A skew matrix has no diagonal in any basis, so one zero eigenvalue leaves nothing free.
     unique = jnp.all(determined | jnp.eye(len(matrix), dtype=bool))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..models.base import AbstractModel, Prior
 from ..models.unstructured import Unstructured
 from ..numerics.implicit import differentiable_minimum
-from ..numerics.least_squares import matmul, solve_triangle
+from ..numerics.least_squares import matmul, side_by_side, solve_triangle
 from ..numerics.status import Result, is_ok
 from .linearised import descend, linearise, residuals
 from .samples import Samples, as_samples
@@ -128,7 +128,7 @@ def _fit_by_equation(
     terms, dim = model.coefficients.shape
     prior = Prior(*(field[::dim] for field in model.prior()))
     shared = samples.triangle(
-        lambda part: jnp.hstack([part.average(model.dictionary), part.targets])
+        lambda part: side_by_side(part.average(model.dictionary), part.targets)
     )
 
     def fit_one(column: Array, target: Array, mask: Array, guess: Array) -> _Fitted:

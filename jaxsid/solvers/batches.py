@@ -14,7 +14,7 @@ from ..numerics.errors import DataError
 from .base import AbstractSolver, Model, Solution
 from .fit import checked_solver, compiled_fit
 
-# Entries of the design matrices in one chunk. A CPU wants them in its cache; an accelerator wants
+# Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants
 # as many as fit with room to spare.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
 
@@ -54,7 +54,8 @@ def fit_many(
         raise DataError(f"the data hold {size} records; a batched model or mask needs as many")
     if chunk is None:
         entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
-        chunk = max(entries // ((data.xs.size // size + parameters) * (parameters + 1)), 1)
+        # Beside the design matrix, a fit holds several copies of its data.
+        chunk = max(entries // ((data.xs.size // size + parameters) * (parameters + 8)), 1)
     return map_members(_fit_one, members, shared, chunk, devices)
 
 

@@ -1,5 +1,6 @@
 """What the solvers of De Vuyst and Villon (2019) share: fits of the form Σ φ_m(x) A_m ∇η(x)."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jaxtyping import Array, Float
 
 from ..models.conservative import Conservative, gradients
 from ..numerics.errors import DataError
-from ..numerics.least_squares import matmul
+from ..numerics.least_squares import matmul, side_by_side
 from .base import AbstractSolver
 from .samples import Samples
 
@@ -63,10 +64,27 @@ def compressed_products(model: Any, samples: Samples) -> Products:
 
     def rows(part: Samples) -> Array:
         features, targets = products(model, part)
-        return jnp.hstack([features.reshape(-1, terms * dim), targets])
+        return side_by_side(features.reshape(-1, terms * dim), targets)
 
+    if dim == 2 and samples.weights.shape[1] == 1:
+        triangle = samples.triangle(functools.partial(_turned_rows, model))
+        return Products(jnp.pad(triangle[:, :-2, None], ((0, 0), (0, 0), (0, 1))), triangle[:, -2:])
     triangle = samples.triangle(rows)
     return Products(triangle[:, :-dim].reshape(-1, terms, dim), triangle[:, -dim:])
+
+
+def _turned_rows(model: Any, samples: Samples) -> Float[Array, "samples terms+2"]:
+    """[φ ‖∇η‖ | target] of derivatives in the plane, each turned so that ∇η lies along x.
+
+    A turn commutes with every skew matrix there. It leaves half the columns, which is a third of
+    the QR's time.
+    """
+    x, y = jnp.hsplit(samples.average(lambda x, _: gradients(model.invariants, x)[0]), 2)
+    u, v = jnp.hsplit(samples.targets, 2)
+    length = jnp.sqrt(x**2 + y**2)
+    cosine, sine = jnp.where(length == 0, 1, x / length), jnp.where(length == 0, 0, y / length)
+    features = samples.average(model.dictionary) * length
+    return side_by_side(features, cosine * u + sine * v, cosine * v - sine * u)
 
 
 def skew_matrix(upper: Float[Array, " pairs"], dim: int) -> Float[Array, "dim dim"]:
