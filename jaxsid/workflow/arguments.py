@@ -10,12 +10,13 @@ from ..numerics.errors import DataError
 from ..search.experiment import Experiment, Knowledge
 from .arrays import as_names
 from .assembly import build_runs, is_column
-from .inputs import name_inputs
+from .inputs import moves_in_steps, name_inputs
 from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
 from .tables.dates import Calendar
 
 MAX_STATES = 200
+FEW_LEVELS = 4
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,21 @@ def read_arguments(
     runs, clocks, notes = build_runs(records, states, sources, hold, whole=bool(knowledge.start))
     if hidden := [name for name in states if name not in (*measured, *velocities.values())]:
         notes.append(f"Hidden: {', '.join(hidden)}.")
+    if len(measured) > 1:
+        notes += [
+            f"{name} moves in steps; if it drives the system, name it with inputs= (--inputs)."
+            for name in measured
+            if name not in forms and _is_switched(records, name)
+        ]
     experiment = Experiment(runs, states, tuple(sources), velocities, bool(hold))
     source = Source(records.time, clocks, (*records.notes, *notes), records.calendar)
     return experiment, knowledge, source
+
+
+def _is_switched(records: Records, name: str) -> bool:
+    """Small counts also move in steps, but take more values than a switch does."""
+    values = np.concatenate(records.values)[:, records.names.index(name)]
+    return moves_in_steps(values) and np.unique(values).size <= FEW_LEVELS < len(values) / 5
 
 
 def _as_mapping(value: Any, what: str, example: str) -> dict[str, Any]:

@@ -20,9 +20,11 @@ def identify(
     context: typer.Context,
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Tables of measurements: CSV, text or xlsx."),
+        typer.Argument(metavar="FILE", help="Tables of measurements: CSV, text or xlsx."),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print JSON in place of text.")
+    ] = False,
     save: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Save the report, for `jaxsid simulate`.")
     ] = None,
@@ -46,8 +48,11 @@ def identify(
         ),
     ] = None,
     hold: Annotated[
-        bool, _known("--hold", metavar="", help="Inputs keep their value until the next sample.")
-    ] = False,
+        bool | None,
+        _known(
+            "--hold/--no-hold", metavar="", help="Inputs keep their value until the next sample."
+        ),
+    ] = None,
     invariant: Annotated[
         Texts,
         _known(

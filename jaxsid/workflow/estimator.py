@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
 
 from ..numerics.errors import DataError
 from .arrays import as_names, as_numbers
@@ -26,7 +25,7 @@ class Estimator:
     time: str | None = None
     run: Any = None
     inputs: Any = None
-    hold: bool = False
+    hold: bool | None = None
     order: int = 1
     invariant: Any = None
     decreasing: Any = None
@@ -53,8 +52,14 @@ class Estimator:
         self.report_ = self._identify(x, t, u)
         return self
 
-    def predict(self, x: Any, u: Any = None) -> Float[np.ndarray, "samples states"]:
-        """The derivative at each row of `x`, which holds every state, velocities included."""
+    def predict(self, x: Any, u: Any = None) -> Any:
+        """The derivative at each row of `x`, which holds every state, velocities included.
+
+        A list of runs gives a list.
+        """
+        if isinstance(x, list) and x and np.ndim(x[0]) == 2:
+            each = u if isinstance(u, list) else [u] * len(x)
+            return [self.predict(*run) for run in zip(x, each, strict=True)]
         model = self._report().model
         columns = self._columns(x) | name_inputs(u)
         if lacking := [name for name in (*model.states, *model.inputs) if name not in columns]:
@@ -76,7 +81,8 @@ class Estimator:
         names = {velocity: position for position, velocity in positions.items()}
         equations = {names.get(state, state): form for state, form in frozen.items()}
         unknown = dict.fromkeys(["invariant", "decreasing", "constants", "start", "degree"])
-        return self._identify(x, t, u, equations=equations, terms=(), **unknown).skill
+        hold = report.experiment.hold
+        return self._identify(x, t, u, equations=equations, terms=(), hold=hold, **unknown).skill
 
     def _identify(self, x: Any, t: Any, u: Any, **changes: Any) -> Report:
         options = self.get_params() | changes

@@ -1,14 +1,20 @@
 """`identify`: time series in, differential equations out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
+from ..search.experiment import Experiment
 from ..search.explain import explain
 from .arguments import read_arguments
+from .inputs import moves_in_steps
 from .knowledge import Constant, Formula, whole_number
 from .report import Report
+
+_HELD = "The inputs move in steps, and fit better when held between samples."
 
 
 def identify(
@@ -28,7 +34,7 @@ def identify(
     degree: int | None = None,
     terms: Sequence[Formula] = (),
     seed: int = 0,
-    hold: bool = False,
+    hold: bool | None = None,
     progress: Callable[[str], None] | None = None,
     columns: Sequence[str] | None = None,
     decimal: str | None = None,
@@ -62,6 +68,7 @@ def identify(
         terms: More candidate terms, such as ["sin(x)", "x/(K + x)"].
         seed: Seeds every random choice.
         hold: Keep each input at its last sample, in place of a cubic through the samples.
+            By default, inputs that move in steps are tried both ways.
         progress: Called with a short description of each stage.
         columns: A name for every column of a file, in order.
         decimal: The decimal mark, "." or ",".
@@ -82,7 +89,7 @@ def identify(
             ts,
             inputs=inputs,
             order=order,
-            hold=hold,
+            hold=bool(hold),
             equations=equations,
             constants=constants,
             start=start,
@@ -92,4 +99,17 @@ def identify(
             | dict(encoding=encoding, sheet=sheet),
         )
         finding = explain(experiment, knowledge, seed=seed, progress=progress)
+        if hold is None and _may_be_held(experiment):
+            held = replace(experiment, hold=True)
+            rival = explain(held, knowledge, seed=seed, progress=progress)
+            if rival.chosen.score < finding.chosen.score:
+                finding, experiment = rival, held
+                source = replace(source, notes=(*source.notes, _HELD))
     return Report(finding, experiment, source)
+
+
+def _may_be_held(experiment: Experiment) -> bool:
+    """A cubic overshoots at a step, and false terms would make up for that."""
+    signals = np.concatenate([run.us for run in experiment.runs]).T
+    within = any(np.ptp(run.us, axis=0).any() for run in experiment.runs)
+    return within and all(moves_in_steps(u) or np.ptp(u) == 0 for u in signals)

@@ -68,6 +68,16 @@ def fill_gaps(ts: Series, values: Series, hold: bool) -> Series:
     return np.where(known, values, filled)
 
 
+def moves_in_steps(values: Series) -> bool:
+    """Whether a signal mostly rests, and jumps far when it moves, as a switch does."""
+    steps = np.abs(np.diff(values[~np.isnan(values)]))
+    return bool(
+        steps.any()
+        and np.mean(steps == 0) >= 0.5
+        and 4 * steps.max() > np.nanmax(values) - np.nanmin(values)
+    )
+
+
 def long_gaps(ts: Series, values: Series) -> Bool[np.ndarray, " samples-1"]:
     """The steps that lie in a stretch where the input was not recorded."""
     known = ts[~np.isnan(values)]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from scipy.signal import lfilter
 from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_score
 from typer.testing import CliRunner
@@ -88,3 +89,26 @@ def test_a_clone_has_the_parameters_and_no_fit(estimator):
         copy.predict([[1, 1]])
     with pytest.raises(jaxsid.DataError, match="'threshold' is none of the parameters"):
         copy.set_params(threshold=0.1)
+
+
+def test_predict_takes_a_list_of_runs(estimator, table):
+    first, second = estimator.predict([table[:5], table[5:]])
+    np.testing.assert_array_equal(np.concatenate([first, second]), estimator.predict(table))
+
+
+def test_a_switched_input_is_held_unless_that_is_forbidden():
+    ts = np.arange(200) / 4
+    heater = 2.0 * (ts % 14 < 6)
+    # x' = u - x/2 exactly, for an input that keeps its value over each step.
+    decay = np.exp(-1 / 8)
+    x = lfilter([0, 2 * (1 - decay)], [1, -decay], heater)
+    frame = pd.DataFrame(
+        {"t": ts, "x": x + np.random.default_rng(0).normal(0, 0.005, 200), "u": heater}
+    )
+    report = jaxsid.identify(frame, inputs=["u"], degree=1)
+    found = {str(k): v for k, v in report.to_sympy()["x"].as_coefficients_dict().items()}
+    assert found == pytest.approx({"u": 1, "x": -0.5}, rel=0.005)
+    assert report.experiment.hold
+    assert "held between samples" in str(report)
+    assert not jaxsid.identify(frame, inputs=["u"], degree=1, hold=False).experiment.hold
+    assert "u moves in steps" in str(jaxsid.identify(frame, degree=2))
