@@ -14,14 +14,19 @@ from .terminal import progress_display
 def dependence(
     context: typer.Context,
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Tables of measurements, one run each.")
+        list[Path], typer.Argument(metavar="FILE", help="Tables of measurements, one run each.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print JSON in place of text.")
+    ] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Draw the bar chart, as PNG, PDF or SVG.")
     ] = None,
     smooth: Annotated[
-        bool, typer.Option("--smooth", help="Differentiate a smoothing spline; for noisy data.")
+        bool,
+        typer.Option(
+            "--smooth", metavar="", help="Differentiate a smoothing spline; for noisy data."
+        ),
     ] = False,
     degree: Annotated[
         int | None, typer.Option(metavar="N", help="Try every monomial up to this degree.")
@@ -35,10 +40,11 @@ def dependence(
         typer.Option("--inputs", "--input", metavar="A,B", help="Columns that get no derivative."),
     ] = None,
     corrected: Annotated[
-        bool, typer.Option("--corrected/--uncorrected", help="Correct for the ranks' edges.")
+        bool,
+        typer.Option("--corrected/--uncorrected", metavar="", help="Correct for the ranks' edges."),
     ] = True,
     skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Leave out rows that lack a value.")
+        bool, typer.Option("--skip-missing", metavar="", help="Leave out rows that lack a value.")
     ] = False,
     seed: Annotated[int, typer.Option(help="Seeds the significance test.")] = 0,
     names: flags.Names = None,

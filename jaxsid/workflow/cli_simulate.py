@@ -38,7 +38,7 @@ def simulate(
         ),
     ] = None,
     forecast: Annotated[
-        bool, typer.Option("--forecast", help="Go on from the end of the data.")
+        bool, typer.Option("--forecast", metavar="", help="Go on from the end of the data.")
     ] = False,
     inputs: Annotated[
         list[str] | None,
@@ -58,7 +58,7 @@ def simulate(
         Path | None, typer.Option(metavar="CSV", help="Write here, in place of standard output.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Let --out replace a file that exists.")
+        bool, typer.Option("--force", metavar="", help="Let --out replace a file that exists.")
     ] = False,
     time: flags.Time = None,
     columns: flags.Columns = None,

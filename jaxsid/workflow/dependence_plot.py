@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..search.ranking import LEVEL, Ranking
-from .output import FilePath, check_picture, written
+from .output import FilePath
+from .picture import finished
 
 MAX_PANELS, MAX_BARS, PANELS_ACROSS = 12, 20, 3
 STYLES: dict[bool, dict[str, Any]] = {
@@ -27,7 +28,6 @@ def bar_chart(
     path: FilePath | None,
 ) -> Figure:
     """A panel for each derivative. Of many terms, each panel shows its strongest."""
-    kind = None if path is None else check_picture(path)
     panels, bars = min(len(derivatives), MAX_PANELS), min(len(terms), MAX_BARS)
     across = min(panels, PANELS_ACROSS)
     down = -(-panels // across)
@@ -55,11 +55,7 @@ def bar_chart(
         title=", ".join(left_out) or None,
     )
     figure.supxlabel(f"Longer is more dependent: {subject}", fontsize="small")
-    if path is not None:
-        plt.close(figure)
-        with written(path) as file:
-            figure.savefig(file, format=kind, dpi=110)
-    return figure
+    return finished(figure, path)
 
 
 def _fitted(name: str) -> str:

@@ -4,6 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rich.cells import cell_len
+
 from ..search.ranking import LEVEL, Ranking
 from .json_values import plain
 from .notation import quoted
@@ -69,18 +71,20 @@ class DependenceReport:
     def _blocks(self, short: dict[str, str]) -> list[str]:
         """A row for each term and a column for each derivative, in as many blocks as must be."""
         labels = ["", *(short.get(term, term) for term in self.terms)]
-        margin = [label.ljust(max(map(len, labels))) for label in labels]
+        widest = max(map(cell_len, labels))
+        margin = [label + " " * (widest - cell_len(label)) for label in labels]
         blocks = [margin]
         for name, values, marks in zip(
             self.derivatives, self.ranking.dependence, self.ranking.significant, strict=True
         ):
             cells = [short.get(name, name) + " "]
             cells += [f"{v:z.2f}{'*' if m else ' '}" for v, m in zip(values, marks, strict=True)]
-            width = max(map(len, cells)) + 3
+            width = max(map(cell_len, cells)) + 3
             if len(blocks[-1][0]) + width > WIDTH:
                 blocks.append(margin)
             blocks[-1] = [
-                line + cell.rjust(width) for line, cell in zip(blocks[-1], cells, strict=True)
+                line + " " * (width - cell_len(cell)) + cell
+                for line, cell in zip(blocks[-1], cells, strict=True)
             ]
         return ["\n".join(line.rstrip() for line in block) for block in blocks]
 

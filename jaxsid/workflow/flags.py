@@ -36,7 +36,7 @@ Missing = Annotated[
     Texts, _reading("--missing", metavar="MARK", help="What else marks a missing value.")
 ]
 Dayfirst = Annotated[
-    bool | None, _reading("--dayfirst/--monthfirst", help="How to read 03/04/2020.")
+    bool | None, _reading("--dayfirst/--monthfirst", metavar="", help="How to read 03/04/2020.")
 ]
 TimeFormat = Annotated[
     str | None, _reading("--time-format", metavar="CODES", help="The times' form, such as %M:%S.")

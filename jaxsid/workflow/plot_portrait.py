@@ -9,18 +9,11 @@ from matplotlib.lines import Line2D
 
 from ..models.formula import evaluate
 from .fitted import Fitted
-from .terminal import printable
+from .picture import label
 
 LEVELS = 12
 # Fewer estimates than this would draw a polygon, so the simulation stands in for them.
 FEW = 60
-
-
-def label(axes: Axes, x: str | None = None, y: str | None = None) -> None:
-    """Name the axes. A dollar sign in a name is no mathematics."""
-    for name, setter in ((x, axes.set_xlabel), (y, axes.set_ylabel)):
-        if name is not None:
-            setter(printable(name), parse_math=False)
 
 
 def kept(fitted: Fitted, index: int) -> np.ndarray:

@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from ..numerics.errors import DivergenceError
 from .ensemble import Band, forecast_band
 from .fitted import Fitted, system_of
-from .output import FilePath, check_picture, written
-from .plot_portrait import draw_portrait, kept, label
+from .output import FilePath
+from .picture import finished, label
+from .plot_portrait import draw_portrait, kept
 from .prediction import simulate_from
 
 MAX_STATES = 6
@@ -25,7 +26,6 @@ SMOOTH = 500
 
 def plot(fitted: Fitted, path: FilePath | None) -> Figure:
     """A row for each state, with its residuals, above the phase portrait and the rivals."""
-    kind = None if path is None else check_picture(path)
     rows, count = min(len(fitted.states), MAX_STATES), len(fitted.experiment.runs)
     runs = sorted({*range(min(count, MAX_RUNS) - 1), count - 1})
     paths = {index: _simulation(fitted, index) for index in runs}
@@ -77,11 +77,7 @@ def plot(fitted: Fitted, path: FilePath | None) -> Figure:
     portrait, sizes = below.subplots(1, 2)
     draw_portrait(portrait, fitted, {index: xs for index, (_, xs) in paths.items()})
     _draw_sizes(sizes, fitted)
-    if path is not None:
-        plt.close(figure)
-        with written(path) as file:
-            figure.savefig(file, format=kind, dpi=110)
-    return figure
+    return finished(figure, path)
 
 
 def _simulation(fitted: Fitted, index: int) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,9 @@ def forecast(fitted: Fitted, ts: Any, inputs: Any) -> States:
 
 
 def read_state(system: System, x0: Any) -> Float[np.ndarray, " states"]:
-    """One finite state, from a vector or a dict by name."""
+    """One finite state, from a vector, or by name from a dict or a table's row."""
+    if hasattr(x0, "iloc") and x0.ndim == 1 and set(system.model.states) <= set(x0.index):
+        x0 = x0[list(system.model.states)]
     if isinstance(x0, Mapping):
         if odd := set(x0) ^ set(system.model.states):
             raise DataError(

@@ -1,7 +1,8 @@
 """From arrays, tables and files to runs of named columns at rising times."""
 
+import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,11 +72,18 @@ def read_records(
 
 
 def _is_table(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "iloc")
+    fielded = getattr(getattr(source, "dtype", None), "names", None)
+    return (
+        isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "iloc") or bool(fielded)
+    )
 
 
 def _sources(data: Any, ts: Any) -> list[Any]:
     """The runs in `data`. A list may also be one run, written out row by row."""
+    if isinstance(data, io.IOBase):
+        raise DataError("the data are an open file; give its path, or a DataFrame")
+    if isinstance(data, Iterator | ValuesView):
+        data = list(data)
     if not isinstance(data, list | tuple):
         return list(data) if getattr(data, "ndim", 0) == 3 else [data]
     if not data:

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Mapping
 
 import sympy
+from rich.cells import cell_len
 
 from .fitted import Fitted
 from .notation import left_sides, quoted, readable, with_error
@@ -51,7 +52,7 @@ def _flow(head: str, pieces: list[str], indent: int = 2) -> str:
     """The pieces after `head`, with lines broken between them where they fit."""
     lines = [head]
     for piece in pieces:
-        if len(lines[-1]) + 1 + len(piece) <= WIDTH or (lines == [head] and len(head) <= indent):
+        if cell_len(f"{lines[-1]} {piece}") <= WIDTH or (lines == [head] and len(head) <= indent):
             lines[-1] += " " + piece
         else:
             lines.append(" " * indent + piece)
@@ -75,7 +76,7 @@ def _system(fitted: Fitted, system: Mapping[str, list[Term]], margin: str = "") 
         pieces = [("- " if t.coefficient < 0 else "+ ") + _term(fitted, t) for t in terms] or ["0"]
         pieces[0] = re.sub(r"^\+ |(?<=^-) ", "", pieces[0])
         head = margin + quoted(state) + "'" * order + " ="
-        lines.append(_flow(head, pieces, min(len(head) + 1, 20)))
+        lines.append(_flow(head, pieces, min(cell_len(head) + 1, 20)))
         joined += [f"{quoted(velocities[state])} = {quoted(state)}'"] if order == 2 else []
     return lines + (
         [] if margin else [line.replace(":", "", 1) for line in _listing("where", joined)]

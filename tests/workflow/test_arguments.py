@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import jaxsid
 from jaxsid.search.experiment import MISSING
 from jaxsid.workflow.inputs import fill_gaps, long_gaps
+from jaxsid.workflow.records import read_records
 
 TS = np.arange(40) * 0.25
 XS = np.column_stack([2 + np.sin(TS), 3 + np.cos(TS)])
@@ -296,6 +297,7 @@ for message, call in {
     "limit is 200": lambda: jaxsid.identify(np.ones((3, 10**5)), 1),
     "nested": lambda: jaxsid.identify(xs, 1, invariant="sin(" * 100 + "x" + ")" * 100),
     "exponent": lambda: jaxsid.identify(xs, 1, terms=["x*9^9^9^9"]),
+    "candidate terms": lambda: jaxsid.identify(xs, 1, degree=10**9),
     "1 GiB": lambda: jaxsid.load("huge.json"),
 }.items():
     with pytest.raises(jaxsid.DataError, match=message):
@@ -306,3 +308,23 @@ for message, call in {
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_what_is_too_large_is_refused_within_a_gigabyte(tmp_path):
     subprocess.run([sys.executable, "-c", PAST_THE_LIMITS], cwd=tmp_path, check=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (pd.DataFrame(XS), {"ts": TS, "names": ["a", "b"]}),
+        (pd.DataFrame({"0": TS, "1": XS[:, 0], "2": XS[:, 1]}), {"columns": ["t", "a", "b"]}),
+        (np.rec.fromarrays([TS, *XS.T], names="t,a,b"), {}),
+        ({"only": XS}.values(), {"ts": TS, "names": ["a", "b"]}),
+    ],
+)
+def test_other_containers_give_the_same_run(data, options):
+    records = read_records(data, **options)
+    assert records.names == ("a", "b")
+    np.testing.assert_array_equal(np.column_stack([*records.times, *records.values]), np.c_[TS, XS])
+
+
+def test_a_complex_column_is_refused_by_its_row():
+    with pytest.raises(jaxsid.DataError, match=r"row 0, column 'z'"):
+        read_records(FRAME.assign(z=1j * TS))

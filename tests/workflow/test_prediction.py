@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.contour import ContourSet
+from matplotlib.figure import Figure
 
 import jaxsid
 from jaxsid import Equations
 from jaxsid.workflow.driving import build_drive
 from jaxsid.workflow.fitted import system_of
+from jaxsid.workflow.picture import finished, label
 from jaxsid.workflow.tables.table import read_table
 
 TS = np.linspace(0, 10, 401)
@@ -193,3 +195,16 @@ def test_a_model_of_dated_data_forecasts_at_dates(predators):
     expected = predators.forecast([6, 7, 8])
     for ts in (days[6:], days[6:].to_series(), days[6:].tz_convert(None).to_numpy(), [6, 7, 8]):
         np.testing.assert_allclose(dated.forecast(ts), expected, rtol=1e-12)
+
+
+def test_a_row_of_a_table_is_a_start_by_name(predators):
+    row = pd.Series({"t": 0.0, "y": 1.0, "x": 2.0})
+    np.testing.assert_allclose(predators.simulate(row, [0, 1])[0], [2, 1])
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_letter_that_the_usual_font_lacks_is_drawn_from_another(tmp_path):
+    figure = Figure()
+    label(figure.subplots(), "t", "\N{MATHEMATICAL SCRIPT CAPITAL A}")
+    finished(figure, tmp_path / "script.png")
+    assert len(figure.axes[0].yaxis.label.get_fontfamily()) == 2

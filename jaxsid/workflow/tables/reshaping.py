@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...numerics.errors import DataError
 from .cells import Sheet, check_size
+from .choice import Choice
 from .column import Block, Column
 from .header import filled_width
 from .roles import FEW_ROWS, is_even, is_label
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def frame_block(frame: "pd.DataFrame") -> Block:
+def frame_block(frame: "pd.DataFrame", choice: Choice) -> Block:
     """The columns of a DataFrame, after any levels of its index that say something."""
     check_size(*frame.shape)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
@@ -26,13 +28,25 @@ def frame_block(frame: "pd.DataFrame") -> Block:
         for level in levels
         if level.name not in frame.columns and (level.name or level.dtype.kind in "fmMO")
     ]
+    titles = list(map(str, choice.columns or frame.columns))
+    if len(titles) != frame.shape[1]:
+        raise DataError(
+            f"columns= gives {len(titles)} names, but the table has {frame.shape[1]} columns"
+        )
+    # The 0, 1, 2 over the columns of an array are no names, unless they are used as such.
+    mentioned = {*choice.claimed, *choice.labels, str(choice.time)}
+    if titles == list(map(str, range(len(titles)))) and mentioned.isdisjoint(titles):
+        titles = [""] * len(titles)
+    series += zip(titles, (values for _, values in frame.items()), strict=True)
     columns, notes = [], []
-    for name, values in [*series, *frame.items()]:
+    for name, values in series:
         if values.dtype.kind == "m":
             values = values.dt.total_seconds()
             notes.append(f"{name or 'the index'} in seconds")
         if values.dtype.kind in "fiub":
             cells = values.to_numpy(float, na_value=np.nan)
+        elif values.dtype.kind == "c":
+            cells = [f"{value.real:f}{value.imag:+f}j" for value in values]
         else:
             cells = [str(value).strip() for value in values]
         columns.append(Column(str(name), cells, range(len(frame)), "row"))

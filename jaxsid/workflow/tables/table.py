@@ -49,7 +49,7 @@ def read_table(source: "str | os.PathLike[str] | pd.DataFrame", **options: Any) 
     """Read delimited or aligned text, an xlsx workbook or a DataFrame. `Choice` has the options."""
     choice = Choice(**options)
     if not isinstance(source, str | os.PathLike):
-        return _table(frame_block(source), "", choice)
+        return _table(frame_block(source, choice), "", choice)
     try:
         sheet = upright(unwrapped(_read_sheet(Path(source).expanduser(), choice)))
         return _table(sheet_block(sheet, choice.columns), sheet.separator, choice)
