@@ -102,7 +102,7 @@ class _System:
         if polynomial not in self.branches:
             if len(polynomial) > _MAX_TERMS:
                 return None
-            shared = np.min(list(polynomial.keys()), axis=0)
+            shared = np.array(list(polynomial.keys())).min(axis=0)
             factors = [self.ring.gens[i] for i in np.flatnonzero((shared > 0) & ~self.is_weight)]
             rest = polynomial.quo_term((tuple(shared.tolist()), self.ring.domain.one))
             # A product of two different sums has four terms, barring cancellation.

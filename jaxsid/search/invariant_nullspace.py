@@ -26,9 +26,8 @@ def gather(rows: np.ndarray, columns: np.ndarray, parts: np.ndarray) -> Entries:
     """Add up the parts that fall on one entry."""
     width = columns.max(initial=0) + 1
     places, entry = np.unique(rows * width + columns, return_inverse=True)
-    return Entries(
-        *np.divmod(places, width), np.bincount(entry, parts), np.bincount(entry, abs(parts))
-    )
+    values, sizes = np.bincount(entry, parts), np.bincount(entry, abs(parts))
+    return Entries(places // width, places % width, values, sizes)
 
 
 def prune(matrix: Entries, live: Bool[np.ndarray, " columns"], tolerance: float) -> np.ndarray:
