@@ -7,13 +7,16 @@ a long record may go through in pieces. The smoother is de Jong's, which inverts
 (Durbin and Koopman, Time Series Analysis by State Space Methods, chapter 4).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .small import apply, invert, product
+
+# Up to this many states, an unrolled step is small enough for XLA to fuse the whole pass.
+_UNROLLED = 2
 
 
 class Gains(NamedTuple):
@@ -46,20 +49,28 @@ def covariance_pass(
     dim = covariance.shape[0]
     eye = jnp.eye(dim, dtype=covariance.dtype)
 
+    def take_in(covariance: Array, entry: tuple[Any, ...]) -> tuple[Array, Array]:
+        i, noise, observed = entry
+        row = covariance[i]
+        inverse = jnp.where(observed, 1 / (jnp.abs(row[i]) + noise), 0)
+        # Row and column i shrink by a ratio: a difference would cancel when noise is small.
+        shrunk = covariance * jnp.where(observed, noise * inverse, 1)
+        crossed = (eye[i, :, None] + eye[i]) > 0
+        return jnp.where(crossed, shrunk, covariance - row[:, None] * row * inverse), row
+
     def step(covariance: Array, node: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         transition, process, noise, observed = node
         predicted = product(transition, covariance, transition.T) + process
-        predicted = covariance = (predicted + predicted.T) / 2
-        rows = []
-        for i in range(dim):
-            row = covariance[i]
-            rows.append(row)
-            inverse = jnp.where(observed[i], 1 / (jnp.abs(row[i]) + noise[i]), 0)
-            # Row and column i shrink by a ratio: a difference would cancel when noise is small.
-            shrunk = covariance * jnp.where(observed[i], noise[i] * inverse, 1)
-            crossed = (eye[i, :, None] + eye[i]) > 0
-            covariance = jnp.where(crossed, shrunk, covariance - row[:, None] * row * inverse)
-        return covariance, (predicted, jnp.stack(rows))
+        predicted = (predicted + predicted.T) / 2
+        if dim > _UNROLLED:
+            covariance, rows = lax.scan(take_in, predicted, (jnp.arange(dim), noise, observed))
+        else:
+            covariance, parts = predicted, []
+            for i in range(dim):
+                covariance, row = take_in(covariance, (i, noise[i], observed[i]))
+                parts.append(row)
+            rows = jnp.stack(parts)
+        return covariance, (predicted, rows)
 
     covariance, (predicted, rows) = lax.scan(
         step, covariance, (transition, process, noise, observed)

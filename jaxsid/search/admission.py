@@ -44,7 +44,7 @@ def into_domain(
     def undefined(formula: Any, points: np.ndarray) -> np.ndarray:
         values = dict(zip(variables, np.hstack([points, samples.us]).T, strict=True)) | guesses
         parts = [formula, *(derivative(formula, state) for state in structure.states)]
-        return ~np.all(np.isfinite(evaluate(parts, values, np)), axis=0, keepdims=True)[0]
+        return np.asarray(~np.isfinite(evaluate(parts, values, np)).all(axis=0))
 
     for what, formula in formulas:
         if not formula.free_symbols <= {*variables, *guesses}:

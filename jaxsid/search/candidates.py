@@ -8,7 +8,7 @@ import numpy as np
 
 from ..models.formula import evaluate
 from . import families
-from .families import Priced, Values, monomials, times
+from .families import REQUESTED_PRICE, Priced, Values, monomials, times
 from .fitting import Fit
 from .residuals import dependent_variables
 from .shortlist import shortlist
@@ -19,6 +19,7 @@ from .terms import Direction, Term, make_term
 BLOCK = 159
 # With more variables than this, an equation gets unusual terms only in those that it involves.
 FEW_VARIABLES = 4
+_FEW_LEVELS = 3
 
 
 def terms_of(structure: Structure, functions: Iterable[Priced], direction: Direction) -> list[Term]:
@@ -101,13 +102,42 @@ def unusual_functions(fit: Fit, values: Values, base: Sequence[Priced]) -> list[
     for function, _ in base:
         cheapest.pop(function, None)
     known = {**values, **{s: fit.values[s] for s in fit.constants}}
-    usable = [pair for pair in cheapest.items() if pair[0].free_symbols <= known.keys()]
-    return sorted(usable, key=lambda pair: pair[1])
+    ready = [pair for pair in cheapest.items() if pair[0].free_symbols <= known.keys()]
+    return sorted(ready, key=lambda pair: pair[1])
 
 
-def defined(functions: Sequence[Priced], values: dict[Any, Any]) -> list[Priced]:
-    """Those that are finite at `values`."""
-    results = evaluate((function for function, _ in functions), values, np)
-    return [
-        pair for pair, result in zip(functions, results, strict=True) if np.isfinite(result).all()
-    ]
+def _highest_powers(fit: Fit) -> dict[Any, int]:
+    """A state that never moves is no factor. Of an input with k levels, k − 1 powers say it all."""
+    record, structure = fit.record, fit.structure
+    still = zip(structure.states, ~record.varying & (record.sizes.counts > 1), strict=True)
+    stepped = zip(structure.inputs, record.samples.levels, strict=True)
+    highest = {u: max(levels - 1, 1) for u, levels in stepped if levels <= _FEW_LEVELS}
+    return highest | {x: 0 for x, flag in still if flag}
+
+
+def continuous(fit: Fit, values: Values) -> Values:
+    """Those of the variables that take enough values to show the shape of a function."""
+    coarse = _highest_powers(fit)
+    return {z: data for z, data in values.items() if z not in coarse}
+
+
+def usable(functions: Sequence[Priced], fit: Fit) -> list[Priced]:
+    """Those that are finite along the fit's states, and on its record differ from simpler ones."""
+    highest = _highest_powers(fit)
+    results = evaluate((function for function, _ in functions), fit.everywhere, np)
+
+    def distinct(function: Any, price: float) -> bool:
+        # But for a bare variable, only the user's own terms are this cheap. They stay.
+        requested = price <= REQUESTED_PRICE and not function.is_Symbol
+        return requested or all(_degree(function, z) <= most for z, most in highest.items())
+
+    pairs = zip(functions, results, strict=True)
+    return [pair for pair, result in pairs if np.isfinite(result).all() and distinct(*pair)]
+
+
+def _degree(function: Any, variable: Any) -> float:
+    """The power of the variable in a product; infinite if it enters in any other way."""
+    base, power = function.as_independent(variable, as_Add=False)[1].as_base_exp()
+    if base == 1:
+        return 0
+    return int(power) if base == variable and power.is_Integer and power > 0 else np.inf

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .choice import NEGLIGIBLE, by_size, simplest, smaller
+from .choice import Contest
 from .fitting import Fit, refit
-from .forecasting import forecast, period
 from .revision import revise
 from .survey import Choice, Survey, surveys
 from .terms import Term
@@ -17,7 +16,7 @@ MARGIN = 3.0
 _ROUNDS = 12
 _REVISIONS = 3
 # An imperfect model with more terms than this in one direction must earn them by its forecasts.
-_CROWDED = 6
+CROWDED = 6
 
 Blocks = Callable[[Fit], Iterable[Sequence[Term]]]
 
@@ -31,7 +30,8 @@ class Search:
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
         # The winners of earlier comparisons by forecast, and other fits of a known form.
-        self._champions: list[Fit] = []
+        self.champions: list[Fit] = []
+        self._contested: set[frozenset[Term]] = set()
         self.starts = starts
         self._beaten: set[frozenset[Term]] = set()
         # The most parameters that an imperfect model may have.
@@ -89,65 +89,25 @@ class Search:
                 self.offer(empty if np.isfinite((empty := refit(before, {})).deviance) else before)
             self._revise()
             done = self.best is before
-            if (
-                (done or count > 1)
-                and self.best.imperfect
-                and _crowded(self.best)
-                and self._untested
-            ):
+            if (done or count > 1) and self.best.imperfect and crowded(self.best):
+                if frozenset(self.best.terms) in self._contested:
+                    break
                 self._simplify()
             if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
 
-    def finish(self) -> list[Fit]:
-        """The chosen fit, then its nearest rivals by rising size."""
-        chosen = best = self.best
-        surveys = [survey for survey in self.surveys if survey.noise is None]
-        near = [c for survey in surveys for c in survey.weighed.values() if c.promise < MARGIN]
-        # Many terms that others could replace are an approximation, not a law.
-        arbitrary = _crowded(best, _CROWDED - 2) and any(
-            c.coefficients.keys() ^ {*best.terms} for c in near
-        )
-        unusual = _crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
-        doubtful = best.imperfect or (unusual and (arbitrary or bool(best.loose_states)))
-        doubtful |= bool(self._champions) and _crowded(best, _CROWDED - 1)
-        if (
-            best.terms
-            and self._untested
-            and (doubtful or forecast(best, period(best.record)).diverged)
-        ):
-            chosen, compared = simplest(best, self.fits.values(), self._champions)
-        else:
-            compared = {}
-        known = by_size(chosen, self.fits.values()) | {fit.size: fit for fit in [*compared, chosen]}
-        if min(known) == chosen.size and (fit := smaller(chosen, iterations=5)):
-            known[fit.size] = fit
-        larger = [
-            c for s in surveys for c in s.weighed.values() if len(c.coefficients) > len(best.terms)
-        ]
-        if max(known) == chosen.size and larger:
-            known = by_size(
-                chosen,
-                [
-                    *known.values(),
-                    refit(best, min(larger, key=_promise).coefficients, iterations=3),
-                ],
-            )
-        sizes = sorted(known)
-        place, reach = sizes.index(chosen.size), 2 if compared else 1
-        rivals = sizes[max(place - reach, 0) : place] + sizes[place + 1 : place + 1 + reach]
-        return [chosen, *(known[size] for size in rivals)]
-
-    @property
-    def _untested(self) -> bool:
-        return all({*self.best.terms} != {*fit.terms} for fit in self._champions)
+    def contest(self) -> Contest:
+        """The best fit against simpler ones and the earlier champions."""
+        return Contest(self.best, self.fits.values(), self.champions)
 
     def _simplify(self) -> None:
         """Take the simplest model that forecasts, and from now on allow few more terms."""
-        chosen, errors = simplest(self.best, self.fits.values(), self._champions)
-        self._champions.append(chosen)
-        spare = max(3, 2 * len(chosen.structure.directions)) * (errors[chosen] > NEGLIGIBLE)
-        self.budget = chosen.size + spare
+        contest = self.contest()
+        chosen = contest.winner
+        self._contested |= {frozenset(self.best.terms), frozenset(chosen.terms)}
+        self.champions.append(chosen)
+        spare = max(3, 2 * len(chosen.structure.directions))
+        self.budget = chosen.size + spare * (contest.error(chosen) > contest.negligible)
         self.fits = {}
         self.offer(chosen)
 
@@ -171,7 +131,8 @@ class Search:
             self.offer(fit)
 
 
-def _crowded(fit: Fit, most: int = _CROWDED) -> bool:
+def crowded(fit: Fit, most: int = CROWDED) -> bool:
+    """Whether some direction has more terms than `most`."""
     return max(Counter(term.direction for term in fit.terms).values(), default=0) > most
 
 

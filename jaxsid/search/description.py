@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from . import diagnosis
-from .choice import polished
 from .conserving import Named, as_equations, with_invariants
 from .descent import Search
 from .experiment import Knowledge
 from .finding import Explanation
 from .fitting import Fit
 from .forecasting import forecast, period
+from .polishing import polished
 
 
 def describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Explanation:
@@ -36,8 +36,9 @@ def describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Exp
     }
     if forecasts.diverged or 1 - error < diagnosis.LEAST_SKILL:
         how = "diverge" if forecasts.diverged else f"reach only R² = {1 - error:.2f}"
+        lead = float(f"{horizon:.3g}")
         warnings["no-forecast-skill"] = (
-            f"Forecasts {horizon:.3g} ahead {how}, so do not rely on these equations. The "
+            f"Forecasts {lead:g} ahead {how}, so do not rely on these equations. The "
             "record may be mostly noise, or driven by something that was not measured."
         )
     sure = dict(zip(free.model.names, diagnosis.confidence(fit, surveys), strict=True))

@@ -9,19 +9,20 @@ from threadpoolctl import ThreadpoolController
 
 from ..numerics.errors import DataError
 from .admission import check_count, into_domain
-from .candidates import defined, in_blocks
+from .candidates import in_blocks, usable
 from .descent import Search
 from .description import describe
 from .excerpt import excerpt
 from .experiment import Experiment, Knowledge, Run
 from .finding import Explanation, Finding
 from .first_guess import first_guess
-from .fitting import Fit, settle
+from .fitting import Fit, refit, settle
 from .forecasting import forecast, period
 from .growth import first_functions, grow
 from .guessing import fit_known_form, guess_unknowns
 from .record import Record, Samples
 from .structure import Structure, structure_of
+from .verdict import choose, rivals
 
 Progress = Callable[[str], None]
 _threads = functools.cache(ThreadpoolController)
@@ -36,13 +37,15 @@ def explain(
     with _threads().limit(limits=1), np.errstate(all="ignore"):
         search = run_search(experiment, knowledge, seed, progress)
         progress("comparing forecasts")
-        fits = search.finish()
-        chosen = describe(search, fits[0], knowledge, final=True)
-        rivals = [describe(search, fit, knowledge, final=False) for fit in fits[1:]]
+        fit, compared = choose(search)
+        chosen = describe(search, fit, knowledge, final=True)
+        others = [
+            describe(search, f, knowledge, final=False) for f in rivals(search, fit, compared)
+        ]
         unaided = knowledge == Knowledge(degree=knowledge.degree, terms=knowledge.terms)
-        if chosen.skill < 0.9 and unaided and fits[0].imperfect:
+        if chosen.skill < 0.9 and unaided and fit.imperfect:
             chosen = _suggest_second_order(chosen, experiment, progress)
-    return Finding(chosen, tuple(rivals))
+    return Finding(chosen, tuple(others))
 
 
 def run_search(
@@ -66,15 +69,21 @@ def run_search(
         search.descend(lambda _: ())
     if part is not None:
         progress("fitting the whole record")
-        found, (record, xs, noise) = search.finish()[0], whole
-        # The excerpt has shown the noise, but the states here are still raw.
-        noise = np.maximum(found.estimate.noise, noise * [[0], [0], [1e-2]])
-        search = Search(fit := _finite(settle(structure, record, found.values, xs, noise)))
+        found, (record, xs, noise) = choose(search)[0], whole
+        # The excerpt has shown the noise, but raw states must first be smoothed under more of it.
+        loose = np.maximum(found.estimate.noise, noise * [[0], [0], [1e-2]])
+        rough = _finite(settle(structure, record, found.values, xs, loose, iterations=2))
+        fit = refit(
+            rough, {t: rough.values[t] for t in rough.terms}, np.asarray(found.estimate.noise)
+        )
+        search = Search(
+            fit := min(
+                _finite(rough), fit, key=lambda each: np.nan_to_num(each.deviance, nan=np.inf)
+            )
+        )
         search.offer(fit)
         search.budget = found.size if found.imperfect else np.inf
-        search.descend(
-            lambda fit: in_blocks(fit, defined(base, fit.everywhere), {}), thorough=False
-        )
+        search.descend(lambda fit: in_blocks(fit, usable(base, fit), {}), thorough=False)
     return search
 
 

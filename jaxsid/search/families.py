@@ -47,7 +47,7 @@ def _product(left: Any, right: Any) -> Any:
 
 def _is_angle(values: np.ndarray) -> bool:
     """Whether the sine bends over the range of the data, and the samples resolve it."""
-    return np.ptp(values) > 0.2 and np.median(np.abs(np.diff(values))) < 1
+    return bool(np.ptp(values) > 0.2 and np.median(np.abs(np.diff(values))) < 1)
 
 
 def waves(values: Values) -> list[Priced]:

@@ -1,6 +1,7 @@
 """One choice of terms, fitted until it settles, and the comparison of two such fits."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,11 @@ from .terms import ProgramField, Term, assemble
 _ITERATIONS = 40
 # The spread of the prior that anchors each step of a constant, in units of its size.
 _LOOSEST = 10.0
+# The steps ignore how the parameters shape the filter. On a record that is mostly noise they can
+# then run off uphill, and a fit that is still unsettled this far above its best goes back there.
+_RUNAWAY = 20.0
+# Noise with this share of a state's variance is heavy.
+_HEAVY = 0.02
 
 _solve = jax.jit(solve_triangle)
 
@@ -79,7 +85,16 @@ class Fit:
 
     @property
     def _freedom(self) -> np.ndarray:
-        return np.asarray(self.estimate.noise[2] * self.corrected.pulls[1, 2])
+        """In each run, chance gives process noise some work, and it adds up as chance does."""
+        work = np.asarray(self.estimate.noise[2] * self.corrected.pulls[1, 2])
+        return work / np.sqrt(self.record.sizes.starts)
+
+    @property
+    def heavy(self) -> bool:
+        """Whether noise that grows with the signal is large enough to excuse a real misfit."""
+        record, (fixed, growing, _) = self.record, np.asarray(self.estimate.noise)
+        least = np.maximum(fixed, _HEAVY * record.scale**2)
+        return bool((growing * record.sizes.magnitude > least).any())
 
     @property
     def deviance(self) -> float:
@@ -193,7 +208,9 @@ def settle(
     """Fit the terms among the keys of `values`. Give up if the deviance stays above `hopeless`."""
     terms = tuple(key for key in values if isinstance(key, Term))
     constants = constants_of(structure, terms)
-    field = assemble(structure.states, structure.inputs, structure.offset, terms, constants)
+    field = assemble(
+        structure.states, structure.inputs, structure.offset, terms, constants, tight=record.large
+    )
     known = [structure.constants[symbol] for symbol in constants]
     width = field.columns.shape[1]
 
@@ -226,16 +243,23 @@ def settle(
         0 * xs if hindsight is None else hindsight,
     )
     estimate, count = begin(Point(*point)), 0
+    # Each state brings noise levels that creep towards their best.
+    settled = SETTLED * max(len(record.scale) / 4, 1)
     last: Any = None
+    lowest: Any = None
     for count in range(1, iterations + 1):
         estimate, *_ = step = improve(on_device, record.pieces, record.sizes, estimate, propose)
-        if count == 1 or np.isfinite(estimate.deviance):
+        if count == 1 or math.isfinite(estimate.deviance):
             last = step
-        stuck = not estimate.shift.any() and not np.isfinite(estimate.deviance)
+        if count > 2 and (lowest is None or last[0].deviance < lowest[0].deviance):
+            lowest = last
+        stuck = not estimate.shift.any() and not math.isfinite(estimate.deviance)
         lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
-        if stuck or lost or estimate.unrest < SETTLED:
+        if stuck or lost or estimate.unrest < settled:
             break
-    unchecked = not np.isfinite(estimate.deviance) or estimate.unrest > 1
+    unchecked = not math.isfinite(estimate.deviance) or estimate.unrest > 5 * settled
+    if unchecked and lowest and last[0].deviance > lowest[0].deviance + _RUNAWAY:
+        last = lowest
     estimate, proposal, whitened, corrected = last
     if unchecked and count > 1:
         # The last step was never checked, and may have left the field's domain.

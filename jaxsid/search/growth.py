@@ -8,7 +8,7 @@ import numpy as np
 
 from ..numerics.errors import DataError
 from . import families
-from .candidates import FEW_VARIABLES, defined, in_blocks, involved, unusual_functions
+from .candidates import FEW_VARIABLES, continuous, in_blocks, involved, unusual_functions, usable
 from .descent import Search
 from .experiment import Knowledge
 from .families import Priced, Shape, Values, monomials, times
@@ -79,14 +79,14 @@ def grow(
         return times(own, monomials(structure.variables, int(open_ended and few)))
 
     def plain_blocks(fit: Fit) -> Iterator[list[Term]]:
-        return in_blocks(fit, defined([*base, *tuned(fit)], fit.everywhere), {})
+        return in_blocks(fit, usable([*base, *tuned(fit)], fit), {})
 
     def wide_blocks(fit: Fit) -> Iterator[list[Term]]:
-        known, offers = defined([*base, *tuned(fit)], fit.everywhere), {}
+        known, offers = usable([*base, *tuned(fit)], fit), {}
         more = {}
         for direction, values in involved(fit, screen).items():
             if (key := tuple(values)) not in offers:
-                offers[key] = defined(unusual_functions(fit, values, known), fit.everywhere)
+                offers[key] = usable(unusual_functions(fit, values, known), fit)
             more[direction] = offers[key]
         return in_blocks(fit, known, more)
 
@@ -95,9 +95,9 @@ def grow(
             if requested:
                 own, factors, near = requested_shapes(fit, knowledge), monomials((), 0), base
             else:
-                own = families.shapes(values, _cycles(fit, values))
-                factors = monomials(tuple(values), 1)
-                near = monomials(tuple(values), 3 if len(values) <= 2 else 2)
+                own = families.shapes(continuous(fit, values), _cycles(fit, values))
+                factors = usable(monomials(tuple(values), 1), fit)
+                near = usable(monomials(tuple(values), 3 if len(values) <= 2 else 2), fit)
             for shape in own:
                 if structure.constants.keys().isdisjoint(shape.constants):
                     structure.constants.update(shape.constants)

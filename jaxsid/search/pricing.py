@@ -8,7 +8,7 @@ ODEBench and chaotic suites.
 """
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,17 @@ _KNOWN_SCALES: weakref.WeakKeyDictionary[Record, dict[Term, float]] = weakref.We
 def entry_price(structure: Structure, rows: int) -> float:
     """What any term costs: more with more ways to be wrong, and more data to show slight flaws."""
     return 4 * np.log(len(structure.variables)) + np.log(max(rows, 400) / 400) - 2
+
+
+def flat_price(structure: Structure, rows: int, terms: Collection[Term]) -> float:
+    """What the terms cost whatever their coefficients, with BIC in place of Occam's factor."""
+    each, inside = entry_price(structure, rows) + np.log(rows), _constants_inside(structure, terms)
+    return sum(each + term.price for term in terms) + inside * (CONSTANT_PRICE + np.log(rows))
+
+
+def _constants_inside(structure: Structure, terms: Collection[Term]) -> int:
+    symbols = set().union(*(term.function.free_symbols for term in terms))
+    return len(symbols.difference(structure.variables))
 
 
 def coefficient_scales(
@@ -63,8 +74,7 @@ def price_of(
     design: Float[np.ndarray, "_ parameters"],
 ) -> float:
     """The price of `terms`, whose whitened columns, then their constants', are `design`."""
-    inside = set().union(*(term.function.free_symbols for term in terms))
-    constants = len(inside.difference(structure.variables))
+    constants = _constants_inside(structure, terms)
     total = sum(term.price for term in terms) + len(terms) * entry_price(structure, rows)
     total += CONSTANT_PRICE * constants + _DYNAMICS_PRICE * bool(terms)
     sizes = np.abs(coefficients / scales[: len(terms)])

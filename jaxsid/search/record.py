@@ -17,6 +17,7 @@ from .experiment import Experiment
 PIECE = 256
 # A known value counts as a measurement with this share of the usual variance.
 _EXACT = 1e-6
+_LARGE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,11 @@ class Samples:
     def measured(self) -> Bool[np.ndarray, "samples dim"]:
         """The entries that came from a sensor."""
         return np.isfinite(self.ys) & ~self.exact
+
+    @functools.cached_property
+    def levels(self) -> list[int]:
+        """How many different values each input takes."""
+        return [len(np.unique(column)) for column in self.us.T]
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +160,11 @@ class Record:
     def rows(self) -> int:
         """The number of measurements."""
         return int(self.sizes.counts.sum())
+
+    @property
+    def large(self) -> bool:
+        """Whether one pass of the filter costs about as much as compiling it."""
+        return len(self) * len(self.scale) ** 2 > _LARGE
 
     def __len__(self) -> int:
         return len(self.sample)

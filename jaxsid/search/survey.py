@@ -63,6 +63,7 @@ class Survey:
             fit.constants,
             [*(term.vector for term in new), *others],
             {symbol: constant.guess for symbol, constant in structure.constants.items()},
+            tight=fit.record.large,
         )
         parameters = np.zeros(field.columns.shape[1])
         parameters[: fit.size] = estimate.parameters[: fit.size]

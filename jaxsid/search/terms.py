@@ -64,8 +64,13 @@ def make_term(function: Any, price: float, direction: Direction) -> Term:
     return Term(function, direction, price + direction.price, vector, symbols)
 
 
-def padded_width(count: int) -> int:
-    """The number of parameters that a model with `count` of them is compiled for."""
+def padded_width(count: int, tight: bool = False) -> int:
+    """The number of parameters that a model with `count` of them is compiled for.
+
+    `tight` pads less, for work that costs more than a compilation.
+    """
+    if tight:
+        return count | 15
     return next((width for width in _WIDTHS if width >= count), -(-count // 400) * 400)
 
 
@@ -96,10 +101,11 @@ def assemble(
     constants: Sequence[sympy.Symbol],
     extra: Sequence[Vector] = (),
     numbers: Mapping[sympy.Symbol, float] | None = None,
+    tight: bool = False,
 ) -> ProgramField:
     """offset + Σ θ·term. Its columns are those of the terms, of the constants, then `extra`."""
     dim, count = len(states), len(terms) + len(constants)
-    width = padded_width(count + len(extra))
+    width = padded_width(count + len(extra), tight)
     slots = {symbol: len(terms) + index for index, symbol in enumerate(constants)}
     assembler = Assembler([*states, *inputs], slots, numbers or {})
     parts = [(-1, offset), *enumerate(term.vector for term in terms)]

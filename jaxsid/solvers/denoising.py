@@ -1,14 +1,12 @@
 """The errors-in-variables solver."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array, Bool, Float
 
 from ..data.mesh import Mesh, centre_and_scale, to_mesh
@@ -16,6 +14,7 @@ from ..data.smoothing import smooth
 from ..data.trajectory import Trajectory
 from ..models.base import AbstractModel
 from ..numerics.errors import DataError
+from ..numerics.implicit import closing_in, differentiable_rest, newton_step, without_gradient
 from ..numerics.least_squares import matmul, solve_triangle
 from ..numerics.status import Result
 from ..numerics.variances import least_variance
@@ -72,13 +71,13 @@ class Denoising(AbstractSolver):
         if not isinstance(data, Trajectory):
             raise DataError("Denoising fits a Trajectory(ts, xs); Derivatives need no denoising")
         mesh = to_mesh(data)
-        frozen, frozen_data, frozen_mesh = _without_gradient((model, data, mesh))
+        frozen, frozen_data, frozen_mesh = without_gradient((model, data, mesh))
         sizes = _sizes(frozen_mesh)
         first = _first_estimate(frozen, frozen_data, frozen_mesh, sizes, mask)
-        estimate, proposal, _, steps = lax.stop_gradient(
+        estimate, proposal, _, steps, _ = lax.stop_gradient(
             self._iterate(frozen, frozen_mesh, sizes, first, mask)
         )
-        parameters = _differentiable(model, mesh, sizes, estimate, proposal)
+        parameters = _differentiable(model, mesh, estimate, proposal)
         converged = estimate.unrest < SETTLED + _round_off(estimate, sizes)
         result = jnp.where(converged, proposal.result, Result.max_steps_reached)
         usable = jnp.isfinite(estimate.deviance) & (mesh.steps >= 0).all()
@@ -97,12 +96,12 @@ class Denoising(AbstractSolver):
 
     def _iterate(
         self, model: AbstractModel, mesh: Mesh, sizes: Sizes, first: Estimate, mask: Array
-    ) -> tuple[Estimate, Proposal, Mesh, Array]:
+    ) -> tuple[Estimate, Proposal, Mesh, Array, Array]:
         field, prior, rows = _ModelField(model, mask), model.prior(), sizes.counts.sum()
         dtype = first.xs.dtype
 
         def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            estimate, last, mesh, count = carry
+            before, last, mesh, count, _ = carry
 
             def propose(triangle: Array, parameters: Array) -> Proposal:
                 finite = jnp.isfinite(triangle).all()
@@ -123,7 +122,7 @@ class Denoising(AbstractSolver):
                 change, covariance, result = solve_triangle(triangle, keep, *box)
                 return Proposal(change - dropped, covariance, keep, result)
 
-            estimate, proposal, *_ = improve(field, [mesh], sizes, estimate, propose)
+            estimate, proposal, *_ = improve(field, [mesh], sizes, before, propose)
             adapting = (count < _SELECTIONS) | (estimate.unrest < SETTLED)
             adapted = _corrected(field, mesh, estimate.point, sizes)
             mesh = jax.tree.map(
@@ -131,18 +130,18 @@ class Denoising(AbstractSolver):
                 adapted,
                 mesh,
             )
-            return estimate, proposal, mesh, count + 1
-
-        def unfinished(carry: tuple[Any, ...]) -> Array:
-            estimate, _, _, count = carry
-            stuck = (count > 0) & ~jnp.isfinite(estimate.deviance) & ~estimate.shift.any()
-            return (
-                (count < self.max_steps) & ~stuck & ~(estimate.unrest < _round_off(estimate, sizes))
-            )
+            strides = (jnp.abs(each.shift / sizes.scale).max() for each in (estimate, before))
+            settled = (estimate.unrest < _round_off(estimate, sizes)) & ~closing_in(*strides)
+            stuck = ~jnp.isfinite(estimate.deviance) & ~estimate.shift.any()
+            return estimate, proposal, mesh, count + 1, settled | stuck
 
         size = len(first.parameters)
         nothing = Proposal(first.change, jnp.zeros((size, size), dtype), mask, jnp.int32(0))
-        return lax.while_loop(unfinished, step, (first, nothing, mesh, jnp.array(0)))
+        return lax.while_loop(
+            lambda carry: (carry[3] < self.max_steps) & ~carry[4],
+            step,
+            (first, nothing, mesh, jnp.array(0), jnp.array(False)),
+        )
 
 
 def _corrected(field: AbstractField, mesh: Mesh, point: Point, sizes: Sizes) -> Mesh:
@@ -150,10 +149,6 @@ def _corrected(field: AbstractField, mesh: Mesh, point: Point, sizes: Sizes) -> 
     linearise = functools.partial(field.linearise, point.parameters)
     _, bias, left, _ = step_errors(linearise, mesh, point.xs, sizes.scale)
     return mesh._replace(bias=bias, slack=(COHERENCE * left) ** 2)
-
-
-def _without_gradient(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
 def _round_off(estimate: Estimate, sizes: Sizes) -> Float[Array, ""]:
@@ -191,21 +186,24 @@ def _first_estimate(
 
 
 def _differentiable(
-    model: AbstractModel, mesh: Mesh, sizes: Sizes, estimate: Estimate, last: Proposal
+    model: AbstractModel, mesh: Mesh, estimate: Estimate, last: Proposal
 ) -> Float[Array, " parameters"]:
     """The parameters, differentiable through the fixed point of states, parameters and noise."""
-    errors = jnp.sqrt(jnp.diag(last.covariance))
+    sizes, errors = _sizes(mesh), jnp.sqrt(jnp.diag(last.covariance))
     free = errors > 0
     units = jnp.where(free, errors, 1)
     # Damping leaves the fixed point where it is, and keeps the QR differentiable.
     damping = jnp.append(jnp.where(free, 1e-2 / units, 1), 1)
 
-    def propose(triangle: Array, _: Array) -> Proposal:
-        slope = matmul(triangle[:, -1], triangle[:, :-1])
-        return last._replace(change=matmul(last.covariance, slope))
+    spread = jnp.sqrt(estimate.noise[0]) + 1e-2 * lax.stop_gradient(sizes.scale)
+    fitted = estimate.noise > 0
+
+    def propose(triangle: Array, parameters: Array) -> Proposal:
+        products = matmul(triangle.T, triangle) - jnp.diag(damping**2)
+        moved = parameters - estimate.parameters
+        return last._replace(change=newton_step(products, last.covariance, last.result, moved))
 
     def unmoved(offsets: Point) -> Point:
-        spread, fitted = jnp.sqrt(estimate.noise[0]) + 1e-2 * sizes.scale, estimate.noise > 0
         start = Point(
             estimate.xs + spread * offsets.xs,
             estimate.parameters + units * offsets.parameters,
@@ -224,17 +222,4 @@ def _differentiable(
             (end.hindsight - start.hindsight) / spread,
         )
 
-    def solve(linear: Callable[[Any], Any], right: Any) -> Any:
-        def iterate(matvec: Callable[[Any], Any], right: Any) -> Any:
-            tolerance = float(jnp.finfo(units.dtype).eps) ** 0.75
-            answer, _ = gmres(
-                matvec, right, tol=tolerance, restart=40, maxiter=4, solve_method="incremental"
-            )
-            # GMRES answers zero to a right-hand side that is not finite.
-            return jax.tree.map(lambda found, given: found + 0 * given, answer, right)
-
-        return lax.custom_linear_solve(linear, right, iterate, iterate)
-
-    zeros = jax.tree.map(jnp.zeros_like, estimate.point)
-    offsets = lax.custom_root(unmoved, zeros, lambda _, start: start, solve)
-    return estimate.parameters + units * offsets.parameters
+    return estimate.parameters + units * differentiable_rest(unmoved, estimate.point).parameters

@@ -17,7 +17,8 @@ record of a new length or a dictionary with new terms therefore compiles nothing
 """
 
 import abc
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -33,6 +34,8 @@ from .quadrature import hermite
 
 # The spread allowed to the first state of a run, in variances of that state.
 _DIFFUSE = 10.0
+# The numbers that the forward pass may keep for the backward pass: so many, and so many a node.
+_KEPT, _KEPT_BY_NODE = 2**24, 200
 
 
 class AbstractField(eqx.Module):
@@ -81,7 +84,7 @@ class Whitened(NamedTuple):
     # The filter's covariance and mean at the last node.
     covariance: Float[Array, "dim dim"]
     mean: Float[Array, "dim parameters+1"]
-    pieces: list[Filtered]
+    pieces: list[Callable[[], Filtered]]
 
 
 class Corrected(NamedTuple):
@@ -146,6 +149,9 @@ def _gains(
     return kalman.covariance_pass(covariance, transition, process, variances, mesh.observed)
 
 
+_predict = jax.jit(kalman.mean_pass)
+
+
 @jax.jit
 def _rows(gains: kalman.Gains, predicted: Array, measured: Array) -> Array:
     return product(gains.whitener, kalman.innovations(predicted, measured))
@@ -170,7 +176,7 @@ def whiten(
     damping: Float[Array, " parameters+1"] | None = None,
     remember: bool = True,
 ) -> Whitened:
-    """Filter every piece. Without `remember`, `correct` cannot follow.
+    """Filter every piece. `remember` saves time if `correct` is to follow.
 
     `damping` is the diagonal of extra rows, which hold each parameter near its present value.
     """
@@ -180,18 +186,33 @@ def whiten(
     triangle = xp.zeros((sides, sides), xs.dtype) if damping is None else xp.diag(damping)
     covariance, mean = xp.zeros((dim, dim), xs.dtype), xp.zeros((dim, sides), xs.dtype)
     xs = xp.concatenate([xs[:1], xs])
-    filtered, log_determinants = [], []
-    for index, mesh in enumerate(pieces):
-        first, last = index * length, (index + 1) * length
+
+    def linearised(
+        index: int, covariance: Array
+    ) -> tuple[Array, kalman.Gains, Array, Array, Array]:
+        mesh, first, last = pieces[index], index * length, (index + 1) * length
         transition, response, forcing, measured = _discretise(
             field, parameters, mesh, xs[first : last + 1], hindsight[first:last]
         )
         covariance, gains = _gains(covariance, mesh, transition, response, noise, scale)
+        return covariance, gains, response, forcing, measured
+
+    def again(index: int, covariance: Array, mean: Array) -> Filtered:
+        _, gains, response, forcing, measured = linearised(index, covariance)
+        return Filtered(gains, response, _predict(mean, gains, forcing, measured)[1], measured)
+
+    # With many states and parameters, the early pieces are filtered twice rather than kept.
+    kept = (_KEPT + _KEPT_BY_NODE * len(xs)) // (length * dim * (5 * dim + sides))
+    filtered, total = [], xp.zeros((), xs.dtype)
+    for index in range(len(pieces)):
+        recall = functools.partial(again, index, covariance, mean)
+        covariance, gains, response, forcing, measured = linearised(index, covariance)
         triangle, mean, predicted = _absorb(triangle, mean, gains, forcing, measured)
-        log_determinants.append(gains.log_determinant)
-        if remember:
-            filtered.append(Filtered(gains, response, predicted, measured))
-    total: Any = sum(xp.asarray(value) for value in log_determinants)
+        # On the host this also waits, so that pieces do not pile up in the device's queue.
+        total = total + xp.asarray(gains.log_determinant)
+        if remember and index >= len(pieces) - 1 - kept:
+            recall = functools.partial(Filtered, gains, response, predicted, measured)
+        filtered.append(recall)
     return Whitened(xp.asarray(triangle), total, xp.asarray(covariance), xp.asarray(mean), filtered)
 
 
@@ -201,7 +222,7 @@ def whitened_rows(whitened: Whitened, sides: list[int]) -> Float[Array, "nodes d
     return xp.concatenate(
         [
             xp.asarray(_rows(piece.gains, piece.predicted, piece.measured))[..., sides]
-            for piece in whitened.pieces
+            for piece in (recall() for recall in whitened.pieces)
         ]
     )
 
@@ -243,9 +264,10 @@ def correct(
     xp: Any = whitened.triangle.__array_namespace__()
     zeros = whitened.covariance * 0
     adjoint, parts = kalman.Adjoint(zeros[0], zeros), []
-    for mesh, piece in zip(pieces[::-1], whitened.pieces[::-1], strict=True):
+    for mesh, recall in zip(pieces[::-1], whitened.pieces[::-1], strict=True):
+        piece = recall()
         piece = piece._replace(predicted=_combine(piece.predicted, change))
         adjoint, part = _smooth(adjoint, mesh, piece)
-        parts.append(part)
+        parts.append(Corrected._make(map(xp.asarray, part)))
     *by_node, pulls = zip(*parts[::-1], strict=True)
-    return Corrected._make([*map(xp.concatenate, by_node), sum(map(xp.asarray, pulls))])
+    return Corrected._make([*map(xp.concatenate, by_node), sum(pulls)])
