@@ -189,6 +189,14 @@ def test_another_form_of_time_is_refused_until_it_is_given(read, form):
     assert_clean(read(text, time_format=form), 2 * TS)
 
 
+@pytest.mark.parametrize(("head", "form"), [("year,week", "%G,%V"), ("year,month", "%Y,%m")])
+def test_weeks_and_months_go_on_into_the_next_year(read, head, form):
+    dates = pd.date_range("2020-11-01", periods=24, freq="W-MON" if "week" in head else "MS")
+    table = read(f"{head},x,y\n" + rows("{cell},{x},{y}", lambda i: dates[i].strftime(form)))
+    assert_clean(table, (dates - dates[0]).days)
+    assert table.calendar.origin == dates[0].timestamp()
+
+
 def test_day_numbers_are_dates(read):
     by_day = read("Date,x,y\n" + rows("{cell},{x},{y}", lambda i: 45366 + i))
     assert_clean(by_day, 2 * TS)
@@ -296,3 +304,10 @@ def test_a_clean_table_is_read_as_it_is(tmp_path_factory, names, time, separator
     path = tmp_path_factory.mktemp("table") / "data.csv"
     frame.to_csv(path, sep=separator, index=False)
     assert_clean(read_table(path), ts, frame[names], tuple(names))
+
+
+def test_times_of_their_own_cannot_multiply_a_table_past_the_limit():
+    ts = np.arange(500.0)
+    columns = {f"{n}{i}": ts + i / 200 for i in range(200) for n in ("time", "x")}
+    with pytest.raises(DataError, match="10,000,000 cells"):
+        read_table(pd.DataFrame(columns))

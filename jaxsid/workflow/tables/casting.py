@@ -70,7 +70,7 @@ class Cast:
         if values is None:
             return column.kind == "clock"
         # A column of years may label runs, and then changes seldom.
-        return names_time(column.name) and bool(np.mean(np.diff(values) > 0) > 0.5)
+        return names_time(column.name) and 2 * int(np.sum(np.diff(values) > 0)) > values.size
 
     def _name_columns(self) -> None:
         """Without a header the columns are t, x1, x2, …, or what `names` calls them."""

@@ -38,6 +38,11 @@ class Sheet(NamedTuple):
     separator: str
     notes: list[str]
 
+    @property
+    def noun(self) -> str:
+        """What a message calls a row."""
+        return "line" if self.separator else "row"
+
 
 def check_size(rows: int, columns: int) -> None:
     """Refuse a table past the limits."""

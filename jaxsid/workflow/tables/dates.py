@@ -12,6 +12,7 @@ from .column import Column, Values
 from .spelling import CLOCK, MISSING, kind_of
 
 SECONDS = {"days": 86400.0, "hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
+DAY = SECONDS["days"]
 FORMAT_ADVICE = "give its form with time_format= (--time-format), such as '%Y-%m-%d %H:%M'"
 
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?![\d.])")
@@ -101,7 +102,7 @@ def packed_form(values: Values) -> str | None:
         for form, width in _PERHAPS_PACKED.items():
             if moments := decoded(form, width):
                 steps = np.diff([(moment - moments[0]).total_seconds() for moment in moments])
-                steps = steps % SECONDS["days"] if "%H" in form else np.abs(steps)
+                steps = steps % DAY if "%H" in form else np.abs(steps)
                 if np.ptp(steps) < 0.12 * steps.min():
                     return form
     return None
@@ -113,8 +114,8 @@ def serial_moments(values: Values) -> Moments | None:
     for epoch in _SERIAL_EPOCHS:
         if known.size and -5_600 < known.min() - epoch <= known.max() - epoch < 40_000:
             first = np.floor(known[0])
-            seconds = np.round((values - first) * SECONDS["days"], 3)
-            return Moments(seconds, float(first - epoch) * SECONDS["days"])
+            seconds = np.round((values - first) * DAY, 3)
+            return Moments(seconds, float(first - epoch) * DAY)
     return None
 
 
@@ -157,7 +158,7 @@ def _clock_seconds(clock: re.Match[str], stopwatch: bool) -> float:
         seconds += 60 * first + second
     else:
         seconds += 3600 * first + 60 * second + int(clock["third"] or 0)
-    return int(clock["days"] or 0) * SECONDS["days"] + (-seconds if clock["minus"] else seconds)
+    return int(clock["days"] or 0) * DAY + (-seconds if clock["minus"] else seconds)
 
 
 def _moment(cell: str, dayfirst: bool) -> datetime:

@@ -61,7 +61,7 @@ class _Pattern:
 
 def sheet_block(sheet: Sheet, names: Sequence[str] | None) -> Block:
     """The columns of a sheet, under `names` if given and else under its header."""
-    noun, mark = ("line", sheet.separator) if sheet.separator else ("row", " ")
+    noun, mark = sheet.noun, sheet.separator or " "
     lines, rows = list(sheet.rows), list(sheet.rows.values())
     pattern = _Pattern(rows)
     first, last = _extent(rows, pattern) if pattern.valued else (0, 0)
@@ -74,31 +74,18 @@ def sheet_block(sheet: Sheet, names: Sequence[str] | None) -> Block:
     body = {lines[i]: rows[i] for i in range(first, last) if not pattern.is_remark(rows[i])}
     width = max(map(filled_width, body.values()), default=0)
     header_line, header = find_header(sheet, lines[first], width)
-    if _numbers_columns(rows[first : first + 3]):
+    if not header and _numbers_columns(rows[first : first + 3]):
         header_line, header = lines[first], body.pop(lines[first])
     # Files that were joined end to end repeat their header.
     body = {line: row for line, row in body.items() if row != header}
     if len(header) == width - 1 and _counts([row[0] for row in body.values()]):
         header = ["", *header]  # R and pandas leave the row numbers without a name.
-    allowed = max(pattern.usual, len(names or header))
-    # Between spaces, a short row does not show which of its cells is absent.
-    least = pattern.usual
-    if sheet.separator == " " and width <= allowed:
-        tails = (row[least:] for row in body.values() if len(row) > least)
-        least += any(VALUES.intersection(map(kind_of, tail)) for tail in tails)
-    for line, row in body.items():
-        if len(row) < least or (len(row) > allowed and any(row[allowed:])):
-            raise DataError(
-                f"{noun} {line} has {filled_width(row)} cells where others have {least}; "
-                "write NaN for a missing value, and quote a cell that holds the separator"
-            )
+    _check_rows(sheet, body, pattern.usual, max(pattern.usual, len(names or header)))
     if names is not None and not width <= len(names) <= max(width, len(rows[first]), len(header)):
         raise DataError(f"columns= gives {len(names)} names, but the table has {width} columns")
-    if (
-        names is None
-        and header
-        and (len(header) < width or (len(header) > width and sheet.separator == " "))
-    ):
+    # Only a separator shows that the columns past the data's end are empty.
+    fits = len(header) == width or (len(header) > width and sheet.separator != " ")
+    if names is None and header and not fits:
         advice = "name them all, in order, with columns= (--columns)"
         if sheet.separator == "," and width == 2 * len(header) and "." not in "".join(rows[first]):
             advice = f"if the comma is the decimal mark too, save with semicolons; else {advice}"
@@ -117,6 +104,20 @@ def sheet_block(sheet: Sheet, names: Sequence[str] | None) -> Block:
     listed = ", ".join(skipped[:5]) + f" and {len(skipped) - 5} more" * (len(skipped) > 5)
     note = f"skipped {noun}{'s' * (len(skipped) > 1)} {listed}"
     return Block(columns, sheet.notes + [note] * bool(skipped))
+
+
+def _check_rows(sheet: Sheet, body: dict[int, list[str]], least: int, most: int) -> None:
+    """Refuse a row with too few cells, or too many."""
+    if sheet.separator == " ":
+        # Between spaces, a short row does not show which of its cells is absent.
+        tails = (row[least:] for row in body.values() if least < len(row) <= most)
+        least += any(VALUES.intersection(map(kind_of, tail)) for tail in tails)
+    for line, row in body.items():
+        if len(row) < least or any(row[most:]):
+            raise DataError(
+                f"{sheet.noun} {line} has {filled_width(row)} cells where others have {least}; "
+                "write NaN for a missing value, and quote a cell that holds the separator"
+            )
 
 
 def _extent(rows: list[list[str]], pattern: _Pattern) -> tuple[int, int]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...numerics.errors import DataError
 from ...search.experiment import Run
+from .cells import check_size
 from .column import Column, Rows, Values
 from .roles import group_rows, is_label
 from .vocabulary import names_time
@@ -78,6 +79,7 @@ def gather_runs(
 def _run(pieces: Sequence[tuple[Values, np.ndarray, list[int]]], width: int) -> Run:
     """The tracks' values at all their times together."""
     ts = np.unique(np.concatenate([times for times, _, _ in pieces]))
+    check_size(ts.size, width)
     xs = np.full((ts.size, width), np.nan)
     for times, block, states in pieces:
         xs[np.searchsorted(ts, times)[:, None], states] = block

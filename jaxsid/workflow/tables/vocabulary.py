@@ -23,6 +23,7 @@ DATE = _words(r"(?:date|datum|fecha)(?:[ _/]?time)?(?:[ _(\[].*)?|time[ _]?stamp
 DATE_PARTS = {
     "year": _words(r"year|yr|yyyy|jahr"),
     "month": _words(r"month|mon?|monat"),
+    "week": _words(r"week|wk|kw|woche"),
     "day": _words(r"day|dd|dy|tag|doy|day.of.year"),
     "hour": _words(r"hours?|hr|hh|stunde"),
     "minute": _words(r"minutes?|mins?|mn"),
