@@ -2,6 +2,7 @@ from .data.derivatives import Derivatives as Derivatives
 from .data.smoothing import smooth as smooth
 from .data.stacking import stack_records as stack_records
 from .data.trajectory import Trajectory as Trajectory
+from .information.batch import dependence_many as dependence_many
 from .information.entropy import copula_entropy as copula_entropy
 from .information.entropy import dependence as dependence
 from .information.mutual import mutual_information as mutual_information

@@ -58,31 +58,42 @@ def check_neighbours(k: int, samples: int) -> None:
 
 
 def entropy_of_ranks(
-    order: Int[Array, " samples"], ranks: Int[Array, "others samples"], k: int, corrected: bool
+    order: Int[Array, " samples"],
+    ranks: Int[Array, "others samples"],
+    k: int,
+    corrected: bool,
+    count: Int[Array, ""] | None = None,
 ) -> Float[Array, ""]:
-    """The copula entropy of a column that `order` sorts, together with columns of `ranks`."""
-    samples = order.size
-    offset = float(digamma(samples) - digamma(k))
+    """The copula entropy of a column that `order` sorts, together with columns of `ranks`.
+
+    With a `count`, the rows of higher rank are padding, and must be the same in every column.
+    """
 
     # Batched, every member would run the longest search, with gathers in place of slices.
     @sequential_vmap
-    def estimate(order: Array, ranks: Array) -> Array:
-        others = [take(rank, order) for rank in ranks]
-        radii = neighbour_radii(others, k).astype(float) if others else _radii_on_a_line(samples, k)
+    def estimate(order: Array, ranks: Array, count: Array | None) -> Array:
+        others, position = [take(rank, order) for rank in ranks], jnp.arange(order.size)
+        if count is None:
+            samples, real, offset = order.size, None, float(digamma(order.size) - digamma(k))
+        else:
+            samples, real = count, position < count
+            offset = lax.digamma(count.astype(float)) - float(digamma(k))
+        radii = neighbour_radii(others, k, real) if others else _radii_on_a_line(order.size, k)
+        radii = radii.astype(float)
         if not corrected:
-            return offset + (len(others) + 1) * jnp.log(2 * radii / samples).mean()
+            return offset + (len(others) + 1) * jnp.log(2 * radii / samples).mean(where=real)
         # The neighbour's own cell counts half.
         reach, last = radii - 0.5, samples - 1
         sides = [
             (jnp.minimum(rank, reach) + jnp.minimum(last - rank, reach)) / last
-            for rank in [jnp.arange(samples), *others]
+            for rank in [position, *others]
         ]
-        return offset + jnp.mean(sum(jnp.log(side) for side in sides))
+        return offset + jnp.mean(sum(jnp.log(side) for side in sides), where=real)
 
     if corrected and len(ranks) == 0:
         # One column is uniform by construction.
         return jnp.zeros((), float)
-    return estimate(order, ranks)
+    return estimate(order, ranks, count)
 
 
 def _radii_on_a_line(samples: int, k: int) -> Float[Array, " samples"]:
@@ -98,13 +109,14 @@ def _copula_entropy(ranked: Ranked, k: int, corrected: bool) -> Float[Array, ""]
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def dependence_of_ranks(
-    ranked: Ranked, targets: int, k: int, corrected: bool
+    ranked: Ranked, targets: int, k: int, corrected: bool, count: Int[Array, ""] | None = None
 ) -> Float[Array, "targets _"]:
     """`dependence` of the first `targets` columns on the others."""
 
     def row(order: Array) -> Array:
         return lax.map(
-            lambda rank: -entropy_of_ranks(order, rank[None], k, corrected), ranked.rank[targets:]
+            lambda rank: -entropy_of_ranks(order, rank[None], k, corrected, count),
+            ranked.rank[targets:],
         )
 
     finite = ranked.finite[:targets, None] & ranked.finite[targets:]

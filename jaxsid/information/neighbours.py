@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from .ranks import take
 from .strips import CORE, strip_radii
@@ -17,25 +17,31 @@ LARGEST_SWEPT_K = 10
 STRIPS_FROM = 30_000
 
 
-def neighbour_radii(others: list[Int[Array, " samples"]], k: int) -> Int[Array, " samples"]:
+def neighbour_radii(
+    others: list[Int[Array, " samples"]], k: int, real: Bool[Array, " samples"] | None = None
+) -> Int[Array, " samples"]:
     """The Chebyshev distance from each point (i, others[0][i], …) to its k-th neighbour.
 
     Each of `others` is a permutation of the positions i: a column's ranks, in the order of the
-    first column. The bulk of the points is settled by a sweep, and the rest one by one.
+    first column. The bulk of the points is settled by a sweep, and the rest one by one. Points
+    that are not `real` are no one's neighbours, and their own radii mean nothing.
     """
     samples = others[0].size
     # A radius of 0 is yet to be found.
-    radii = jnp.zeros(samples, jnp.int32)
+    radii, ranks = jnp.zeros(samples, jnp.int32), others
+    if real is not None:
+        radii = jnp.where(real, radii, 1)
+        others = [jnp.where(real, column, -samples) for column in others]
     # About twice the typical radius of independent columns, which is the largest.
     halo = int(1.1 * samples * (k / samples) ** (1 / (len(others) + 1))) + 1
     if k > LARGEST_SWEPT_K:
         return _search_singly(others, radii, k)
     if samples >= STRIPS_FROM and 2 * CORE * halo < samples:
-        radii = strip_radii(others, radii, k, halo)
+        radii = strip_radii(ranks, radii, k, halo, real)
         # Where a sparse cloud surrounds a dense ridge, the cloud's radii outgrow the halo.
         radii = lax.cond(
             (radii == 0).mean() > 60 / halo,
-            lambda: strip_radii(others, radii, k, 4 * halo),
+            lambda: strip_radii(ranks, radii, k, 4 * halo, real),
             lambda: radii,
         )
     else:
@@ -45,7 +51,7 @@ def neighbour_radii(others: list[Int[Array, " samples"]], k: int) -> Int[Array, 
         found, certain = sweep(
             None, narrow, k, far=samples, limit=samples, stragglers=samples // 256
         )
-        radii = jnp.where(certain, found, 0)
+        radii = jnp.where(certain, found, radii)
     return _search_singly(others, radii, k)
 
 

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from .ranks import invert, take
 from .sweep import sweep, window
@@ -12,7 +12,11 @@ CORE = 4
 
 
 def strip_radii(
-    others: list[Int[Array, " samples"]], radii: Int[Array, " samples"], k: int, halo: int
+    others: list[Int[Array, " samples"]],
+    radii: Int[Array, " samples"],
+    k: int,
+    halo: int,
+    real: Bool[Array, " samples"] | None,
 ) -> Int[Array, " samples"]:
     """Fill in those of `radii` that are 0, where the neighbours lie within about `halo`.
 
@@ -25,7 +29,8 @@ def strip_radii(
     strips = -(-samples // core)
     # Filler points lie beyond every real point in the second coordinate.
     filler = 2 * samples
-    second = jnp.pad(others[0], (halo, strips * core - samples + halo), constant_values=filler)
+    second = others[0] if real is None else jnp.where(real, others[0], filler)
+    second = jnp.pad(second, (halo, strips * core - samples + halo), constant_values=filler)
     position_of = invert(others[0])
 
     def one(begin: Array) -> tuple[Array, Array]:

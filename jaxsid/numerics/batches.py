@@ -13,6 +13,16 @@ from jax.sharding import Mesh
 from .devices import DIVIDED, device_mesh, divide, place, replicate
 from .errors import DataError
 
+# Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants as many as
+# fit with room to spare.
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
+
+
+def default_chunk(entries: int) -> int:
+    """How many members to take at a time, if each works on this many numbers."""
+    room = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    return max(room // max(entries, 1), 1)
+
 
 def map_members(
     function: Callable[[Any, Any], Any],
@@ -25,6 +35,8 @@ def map_members(
 
     Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
     """
+    if not _size(members):
+        raise DataError("the batch is empty; give at least one member")
     if chunk < 1:
         raise DataError(f"chunk must be at least 1, not {chunk}")
     mesh = device_mesh(jax.devices() if devices is None else devices)

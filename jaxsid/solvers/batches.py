@@ -1,5 +1,6 @@
 """`fit_many`: a batch of records, in chunks, over all devices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,10 @@ import jax.numpy as jnp
 
 from ..data.derivatives import Derivatives
 from ..data.trajectory import Trajectory
-from ..numerics.batches import map_members
+from ..numerics.batches import default_chunk, map_members
 from ..numerics.errors import DataError
 from .base import AbstractSolver, Model, Solution
 from .fit import checked_solver, compiled_fit
-
-# Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants
-# as many as fit with room to spare.
-_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
 
 
 def fit_many(
@@ -53,9 +50,8 @@ def fit_many(
     if any(leaf.shape[:1] != (size,) for leaf in jax.tree.leaves(members)):
         raise DataError(f"the data hold {size} records; a batched model or mask needs as many")
     if chunk is None:
-        entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
         # Beside the design matrix, a fit holds several copies of its data.
-        chunk = max(entries // ((data.xs.size // size + parameters) * (parameters + 8)), 1)
+        chunk = default_chunk((math.prod(data.xs.shape[1:]) + parameters) * (parameters + 8))
     return map_members(_fit_one, members, shared, chunk, devices)
 
 

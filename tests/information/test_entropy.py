@@ -5,6 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
+from scipy.special import digamma
+from scipy.stats import rankdata
 
 import jaxsid
 
@@ -102,3 +105,28 @@ def test_lowers_for_accelerators_without_callbacks(samples):
 def test_bad_shapes_and_settings_are_named(call, message):
     with pytest.raises(jaxsid.DataError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("corrected", "samples"), [(True, N), (False, 32_000)])
+def test_a_batch_of_unequal_records_gives_the_table_of_each(corrected, samples):
+    generator = np.random.default_rng(0)
+    xs = generator.normal(size=(4, samples, 2)) @ [[1, 0.8], [0, 0.6]] + 1e6
+    kept = np.array([400, samples - 2, 3, 900])
+    mask = generator.permuted(np.arange(samples) < kept[:, None], axis=1)
+    xs[~mask] = np.inf
+    xs[3, np.argmax(mask[3]), 1] = np.nan
+    tables = jaxsid.dependence_many(xs[..., 0], xs[..., 1:], 3, corrected, mask=mask, chunk=2)
+    assert tables.shape == (4, 1, 1) and tables.dtype == np.float32
+    expected = [by_scipy(x[rows], corrected) for x, rows in zip(xs[:2], mask, strict=False)]
+    np.testing.assert_allclose(tables.ravel(), [*expected, np.nan, np.nan], atol=1e-6)
+    with pytest.raises(jaxsid.DataError, match="records, samples"):
+        jaxsid.dependence_many(xs, xs, mask=mask[0])
+
+
+def by_scipy(x, corrected):
+    """Minus the copula entropy of two columns, with k = 3."""
+    samples, ranks = len(x), rankdata(x, axis=0) - 1
+    radii = cKDTree(ranks).query(ranks, [4], p=np.inf)[0]
+    inside = np.minimum(ranks, radii - 0.5) + np.minimum(samples - 1 - ranks, radii - 0.5)
+    sides = inside / (samples - 1) if corrected else 2 * radii / samples
+    return digamma(3) - digamma(samples) - 2 * np.log(sides).mean()

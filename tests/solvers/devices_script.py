@@ -1,4 +1,4 @@
-"""Run by test_batches.py: fits over several devices must equal those on one.
+"""Run by test_batches.py: batches and fits over several devices must equal those on one.
 
 With no arguments, one process has four devices. With a port and a rank, each of two has two.
 """
@@ -35,6 +35,19 @@ assert len(solutions.result.sharding.device_set) == 4
 assert np.asarray(solutions.ok).tolist() == [True, True, False, True, True, True, True]
 fitted = np.asarray(solutions.model.coefficients).ravel()
 np.testing.assert_allclose(fitted, skew_slope(xs, np.asarray(batch.dxs)), rtol=1e-12)
+
+tables = jaxsid.dependence_many(xs[:, :50], dxs[:, :50])
+assert len(tables.sharding.device_set) == 4
+alone = [jaxsid.dependence(*pair) for pair in zip(xs[:, :50], dxs[:, :50], strict=True)]
+np.testing.assert_allclose(tables, alone, atol=1e-12)
+
+# The third member blows up.
+starts, ts = np.array([[0.1, -1, 2.5, 0.3, 0.5, -3, 0.7]]).T, np.linspace(0, 1, 5)
+runs = jaxsid.simulate_many(lambda x: x**2, starts, ts, chunk=1)
+assert len(runs.xs.sharding.device_set) == 4
+assert np.asarray(runs.ok).tolist() == [True, True, False, True, True, True, True]
+exact = starts / np.where(starts * ts < 1, 1 - starts * ts, np.nan)
+np.testing.assert_allclose(np.asarray(runs.xs)[..., 0], exact, rtol=1e-8)
 
 xs, dxs = xs.reshape(-1, 2), dxs.reshape(-1, 2)
 record = jaxsid.Derivatives(xs, dxs)
