@@ -1,14 +1,25 @@
-"""Derivatives of a converged least-squares fit, from the conditions that it satisfies."""
+"""Derivatives of a converged fit, from the conditions that it satisfies."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .factorisations import inverse, svd
+from .gmres import gmres
 from .least_squares import column_norms, matmul, rank_tolerance
+from .status import Result
+
+Tree = TypeVar("Tree")
+
+
+def without_gradient(tree: Tree) -> Tree:
+    """`stop_gradient` for a tree that may also hold what is no array."""
+    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
 def differentiable_minimum(
@@ -46,6 +57,44 @@ def differentiable_minimum(
         return matmul(inverse(jax.jacfwd(linearised)(jnp.zeros_like(minimum))), right)
 
     return lax.custom_root(conditions, minimum, lambda _, start: start, tangent_solve)
+
+
+def closing_in(stride: Float[Array, ""], last: Float[Array, ""]) -> Bool[Array, ""]:
+    """Whether an iteration's steps, in units of the data, still shrink towards round-off.
+
+    A misfit stops changing when only half the digits of its minimum are right. An answer that
+    stopped there would not move as its derivatives say.
+    """
+    return (rank_tolerance(stride.dtype) < stride) & (stride < last)
+
+
+def differentiable_rest(step: Callable[[Tree], Tree], like: Tree) -> Tree:
+    """Zeros shaped `like` the offsets at which `step` vanishes, with that root's derivatives.
+
+    `step` is one move of an iteration that has come to rest, from given offsets. Its Jacobian is
+    then near −I, and GMRES needs few products. None is computed unless a derivative is asked for.
+    """
+
+    def solve(linear: Callable[[Any], Any], right: Any) -> Any:
+        return lax.custom_linear_solve(linear, right, gmres, gmres)
+
+    return lax.custom_root(step, jax.tree.map(jnp.zeros_like, like), lambda _, start: start, solve)
+
+
+def newton_step(
+    products: Float[Array, "parameters+1 parameters+1"],
+    covariance: Float[Array, "parameters parameters"],
+    result: Int[Array, ""],
+    moved: Float[Array, " parameters"],
+) -> Float[Array, " parameters"]:
+    """The Gauss-Newton step from the Gram matrix of [design | residual] and a `solve_triangle`.
+
+    In the directions that the data leave free it takes back what has been `moved`, so that the
+    iteration has one point of rest.
+    """
+    seen = matmul(covariance, matmul(lax.stop_gradient(products[:-1, :-1]), moved))
+    unseen = jnp.where(result == Result.rank_deficient, moved - seen, 0)
+    return matmul(covariance, products[:-1, -1]) - unseen
 
 
 def pseudo_inverse(matrix: Float[Array, "rows columns"]) -> tuple[Array, Array]:

@@ -4,20 +4,21 @@ from typing import Any
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 from jaxtyping import Array
 
 from ..data.arrays import as_columns, as_floats
+from ..data.mesh import centre_and_scale
 from ..data.trajectory import Trajectory
 from ..models.base import AbstractModel
 from ..numerics.errors import DataError
-from ..numerics.least_squares import solve_triangle
+from ..numerics.implicit import differentiable_rest, newton_step, without_gradient
+from ..numerics.least_squares import column_norms, matmul, solve_triangle
 from ..numerics.status import Result
 from .base import Model, Solution
-from .shooting import Shooting
+from .shooting import Point, Shooting
 from .shooting_steps import Limits, descend, levenberg_marquardt
 
 
@@ -47,7 +48,8 @@ def refine(
         hold: keep the inputs constant between samples.
         solver: the diffrax solver of each interval, such as `Rosenbrock()` for a stiff model.
 
-    `.stats` holds `states`, `loss` (the mean squared misfit), `covariance` and `steps`.
+    `.stats` holds `states`, `loss` (the mean squared misfit), `covariance` and `steps`. The
+    parameters, `states` and `loss` have the derivatives of the minimum, in both modes.
     """
     if not isinstance(model, AbstractModel) or not isinstance(trajectory, Trajectory):
         raise DataError("refine takes a fitted model and a Trajectory(ts, xs)")
@@ -61,19 +63,8 @@ def refine(
             )
     if states is not None:
         states = as_columns("states", states, trajectory.ts.shape)
-    model, trajectory, noise, states = _undifferentiated((model, trajectory, noise, states))
     solver = solver or diffrax.Tsit5()
     return _refine(model, trajectory, noise, states, optimizer, drift, hold, solver, max_steps)
-
-
-@eqx.filter_custom_jvp
-def _undifferentiated(tree: Any) -> Any:
-    return tree
-
-
-@_undifferentiated.def_jvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError("refine has no derivative; differentiate fit or simulate instead")
 
 
 @eqx.filter_jit
@@ -93,7 +84,7 @@ def _refine(
     labels = jnp.zeros(data.ts.shape, int) if data.run is None else data.run
     fresh = (labels != jnp.roll(labels, 1)).at[0].set(True)
     states = _filled(data.xs, observed) if guess is None else guess.astype(dtype)
-    spread = jnp.where(states.std(axis=0) > 0, states.std(axis=0), jnp.abs(states[0]))
+    spread = centre_and_scale(states, jnp.ones_like(observed))[1]
     spread = spread if noise is None else jnp.broadcast_to(noise, spread.shape).astype(dtype)
     scale = jnp.where(spread > 0, spread, 1)
     problem = Shooting(model, data, scale, observed, fresh, solver, hold)
@@ -107,29 +98,48 @@ def _refine(
     slack = jnp.maximum(drift**2 / len(states), floor).astype(dtype)
     limits = Limits(free, lower, upper, slack, max_steps)
     # A point that any real one beats, so that the loops need only one call of `shoot`.
-    blank = jax.eval_shape(lambda: problem.shoot(parameters, states))
-    start = jax.tree.map(lambda leaf: jnp.full(leaf.shape, jnp.nan, dtype), blank)
-    start = start._replace(parameters=parameters, states=states / scale)
-    if optimizer is None:
-        best, triangle, steps, done = levenberg_marquardt(problem, start, limits)
-    else:
-        best, triangle, steps, done = descend(problem, start, limits, optimizer)
+    shapes = (states.shape, (*states.shape, scale.size), (*states.shape, parameters.size))
+    start = Point(parameters, states / scale, *(jnp.full(each, jnp.nan, dtype) for each in shapes))
+    frozen = without_gradient((problem, start, limits))
+    found = levenberg_marquardt(*frozen) if optimizer is None else descend(*frozen, optimizer)
+    best, triangle, steps, done = lax.stop_gradient(found)
+    parameters, states = _differentiable(problem, best, triangle, limits)
 
     count = observed.sum()
-    total = jnp.sum(problem.residuals(best.states) ** 2)
+    total = jnp.sum(problem.residuals(states) ** 2)
     unknowns = free.sum() + fresh.sum() * scale.size
     variance = total / jnp.maximum(count - unknowns, 1) if noise is None else 1
-    unbounded = jnp.full_like(lower, jnp.inf)
-    _, covariance, result = solve_triangle(triangle, free, -unbounded, unbounded)
+    _, covariance, result = solve_triangle(triangle, free)
     result = jnp.where(done, result, Result.max_steps_reached)
     result = jnp.where(jnp.isfinite(problem.misfit(best, slack)), result, Result.nonfinite)
     stats = {
-        "states": best.states * scale,
+        "states": states * scale,
         "loss": total / count,
-        "covariance": covariance * variance,
+        "covariance": lax.stop_gradient(covariance * variance),
         "steps": steps,
     }
-    return Solution(model.with_parameters(best.parameters), result.astype(jnp.int32), stats)
+    return Solution(model.with_parameters(parameters), result.astype(jnp.int32), stats)
+
+
+def _differentiable(
+    problem: Shooting, best: Point, triangle: Array, limits: Limits
+) -> tuple[Array, Array]:
+    """The parameters and states of `best`, differentiable as the rest of Gauss-Newton steps."""
+    inside = limits.free & (limits.lower < best.parameters) & (best.parameters < limits.upper)
+    _, covariance, result = solve_triangle(triangle, inside)
+    # Each parameter is measured by its effect on the misfit, as the states are.
+    units = 1 / column_norms(triangle)[:-1]
+
+    def step(offsets: tuple[Array, Array]) -> tuple[Array, Array]:
+        moved = jnp.where(inside, units * offsets[0], 0)
+        point = problem.shoot(best.parameters + moved, best.states + offsets[1])
+        reduced = problem.reduce(point, limits.slack, jnp.finfo(units.dtype).eps ** 0.5)
+        change = newton_step(matmul(reduced.rows.T, reduced.rows), covariance, result, moved)
+        shift = problem.move(point, reduced, point.parameters + change) - point.states
+        return jnp.where(inside, change / units, -offsets[0]), shift
+
+    offsets = differentiable_rest(step, (best.parameters, best.states))
+    return best.parameters + jnp.where(inside, units * offsets[0], 0), best.states + offsets[1]
 
 
 def _filled(xs: Array, observed: Array) -> Array:

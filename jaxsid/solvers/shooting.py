@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..data.interpolation import cubic
 from ..data.trajectory import Trajectory
+from ..integrate.sensitivity import differentiable
 from ..models.base import AbstractModel
 from ..numerics import kalman
 from ..numerics.least_squares import compress
@@ -41,6 +42,8 @@ class Reduced(NamedTuple):
     """The linearised misfit at the best states, as ‖triangle @ [−δθ, 1]‖²."""
 
     triangle: Float[Array, "parameters+1 parameters+1"]
+    # What the triangle was compressed from. Unlike it, they have derivatives.
+    rows: Float[Array, "samples*dim parameters+1"]
     gains: kalman.Gains
     predicted: Float[Array, "samples dim parameters+1"]
     pull: Float[Array, "samples dim"]
@@ -60,7 +63,8 @@ class Shooting(eqx.Module):
 
     def residuals(self, states: Array) -> Float[Array, "samples dim"]:
         """The measurements less the states, and zero where there is none."""
-        return jnp.where(self.observed, self.data.xs / self.scale - states, 0)
+        measured = jnp.where(self.observed, self.data.xs, 0)
+        return jnp.where(self.observed, measured / self.scale - states, 0)
 
     def misfit(self, point: Point, slack: Array) -> Float[Array, ""]:
         """Infinite where some interval could not be integrated."""
@@ -74,45 +78,30 @@ class Shooting(eqx.Module):
         first = lax.cummax(jnp.where(self.fresh, here, 0))
         last = lax.cummin(jnp.where(jnp.roll(self.fresh, -1), here, here[-1]), reverse=True)
         before = jnp.where(self.fresh, here, here - 1)
+        ts, us = self.data.ts, self.data.us
+        us = jnp.zeros((len(ts), 0), states.dtype) if us is None else us.astype(states.dtype)
+        lengths = (ts - ts[before]).astype(states.dtype)
 
-        def one(*interval: Array) -> tuple[Any, Array]:
-            flow = jax.jacfwd(self._flow, (0, 1), has_aux=True)
-            return flow(states[interval[0]], parameters, *interval)
+        def inputs_at(share: Array) -> Array:
+            at = ts[before] + share * lengths
+            return us[before] if self.hold else cubic(ts, us, at, before, first, last)
 
-        (transition, columns), ends = jax.vmap(one)(before, here, first, last)
+        def rate(state: Array, u: Array, parameters: Array) -> Array:
+            model = self.model.with_parameters(parameters)
+            return (model(state * self.scale, u if u.size else None) / self.scale).astype(
+                state.dtype
+            )
+
+        # Arrays that the model closes over become arguments, so that they have derivatives.
+        closed = eqx.filter_closure_convert(rate, states[0], us[0], parameters)
+
+        def one(*interval: Array) -> Any:
+            return differentiable((closed, self.solver, parameters, *interval), solve=_flow)
+
+        inputs = jax.vmap(inputs_at, out_axes=1)(_shares(lengths.dtype)).astype(states.dtype)
+        (transition, columns), ends = jax.vmap(one)(states[before], lengths, inputs)
         transition = jnp.where(self.fresh[:, None, None], 0, transition)
         return Point(parameters, states, ends - states, transition, columns)
-
-    def _flow(
-        self, state: Array, parameters: Array, start: Array, end: Array, first: Array, last: Array
-    ) -> tuple[Array, Array]:
-        model, ts, us = self.model.with_parameters(parameters), self.data.ts, self.data.us
-
-        def field(s: Any, state: Array, _: None) -> Array:
-            u = None
-            if us is not None:
-                u = us[start] if self.hold else cubic(ts, us, ts[start] + s, start, first, last)
-            return (model(state * self.scale, u) / self.scale).astype(state.dtype)
-
-        tolerance = float(jnp.finfo(state.dtype).eps) ** (
-            0.6 if state.dtype == jnp.float64 else 0.8
-        )
-        length = ts[end] - ts[start]
-        solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(field),
-            self.solver,
-            jnp.zeros_like(length),
-            length,
-            jnp.where(length == 0, 1, length),
-            state,
-            stepsize_controller=diffrax.PIDController(tolerance, tolerance),
-            adjoint=diffrax.ForwardMode(),
-            max_steps=_MAX_STEPS,
-            throw=False,
-        )
-        ends: Any = solution.ys
-        final = jnp.where(solution.result == diffrax.RESULTS.successful, ends[0], jnp.nan)
-        return final, final
 
     def reduce(self, point: Point, slack: Array, damping: Any) -> Reduced:
         """Eliminate the states, whose steps cost `damping` times their square."""
@@ -129,7 +118,8 @@ class Shooting(eqx.Module):
         forcing = jnp.concatenate([-point.columns, point.gaps[..., None]], axis=-1)
         predicted = kalman.mean_pass(jnp.zeros_like(forcing[0]), gains, forcing, pull)[1]
         rows = product(gains.whitener, kalman.innovations(predicted, pull))
-        return Reduced(compress(rows.reshape(-1, rows.shape[-1])), gains, predicted, pull)
+        rows = rows.reshape(-1, rows.shape[-1])
+        return Reduced(compress(rows), rows, gains, predicted, pull)
 
     def move(
         self, point: Point, reduced: Reduced, parameters: Array
@@ -141,3 +131,37 @@ class Shooting(eqx.Module):
             point.states
             + kalman.smoothing_pass(nothing, reduced.gains, predicted, reduced.pull)[1].mean
         )
+
+
+def _shares(dtype: Any) -> Float[Array, " 4"]:
+    """The points of an interval at which its inputs are given. Four fix their cubic."""
+    return jnp.linspace(0, 1, 4, dtype=dtype)
+
+
+def _flow(arguments: Any, adjoint: diffrax.AbstractAdjoint) -> tuple[tuple[Array, Array], Array]:
+    """The derivatives of an interval's end in its first state and the parameters, and that end."""
+    rate, solver, parameters, state, length, inputs = arguments
+    dtype, first = state.dtype, jnp.zeros((), int)
+    tolerance = float(jnp.finfo(dtype).eps) ** (0.6 if dtype == jnp.float64 else 0.8)
+
+    def field(share: Any, state: Array, parameters: Any) -> Array:
+        u = cubic(_shares(dtype), inputs, jnp.asarray(share, dtype), first, 0, 3)
+        return length * rate(state, u, parameters)
+
+    def end(state: Array, parameters: Array) -> tuple[Array, Array]:
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(field),
+            solver,
+            *jnp.array([0, 1, 1], dtype),
+            state,
+            parameters,
+            stepsize_controller=diffrax.PIDController(tolerance, tolerance),
+            adjoint=adjoint,
+            max_steps=_MAX_STEPS,
+            throw=False,
+        )
+        ends: Any = solution.ys
+        final = jnp.where(solution.result == diffrax.RESULTS.successful, ends[0], jnp.nan)
+        return final, final
+
+    return jax.jacfwd(end, (0, 1), has_aux=True)(state, parameters)

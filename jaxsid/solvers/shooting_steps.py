@@ -8,7 +8,8 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..numerics.least_squares import column_norms, compress, matmul, solve_triangle
+from ..numerics.implicit import closing_in
+from ..numerics.least_squares import column_norms, compress, matmul, rank_tolerance, solve_triangle
 from .shooting import Point, Shooting
 
 
@@ -32,6 +33,8 @@ class _Search(NamedTuple):
     triangle: Float[Array, "parameters+1 parameters+1"]
     slack: Float[Array, ""]
     damping: Float[Array, ""]
+    # The most that the last step moved a state.
+    stride: Float[Array, ""]
     steps: Int[Array, ""]
     done: Bool[Array, ""]
 
@@ -39,20 +42,23 @@ class _Search(NamedTuple):
 def levenberg_marquardt(problem: Shooting, start: Point, limits: Limits) -> tuple[Any, ...]:
     """Damped Gauss-Newton steps. The slack falls tenfold whenever they stop gaining."""
     size, dtype = start.parameters.size, start.parameters.dtype
-    eps = jnp.finfo(dtype).eps
+    eps, tolerance = jnp.finfo(dtype).eps, rank_tolerance(dtype)
 
     def step(search: _Search) -> _Search:
         trial = problem.shoot(*search.trial)
         old, new = (problem.misfit(point, search.slack) for point in (search.best, trial))
-        best = _choose(new < old, trial, search.best)
-        damping = jnp.where(
-            new < old, jnp.maximum(search.damping / 10, eps**0.5), search.damping * 10
-        )
+        # Close to the minimum the gain is below round-off, and the step is still good.
+        better = new < old * (1 + tolerance)
+        best = _choose(better, trial, search.best)
+        damping = jnp.where(better, jnp.maximum(search.damping / 10, eps**0.5), search.damping * 10)
         tight = search.slack <= limits.slack
         gain = jnp.abs(old - new) / (jnp.minimum(old, new) + eps * trial.states.size)
+        stride = jnp.abs(trial.states - search.best.states).max()
+        closing = better & closing_in(stride, 0.8 * search.stride)
+        settled = jnp.where(tight, (gain < 10 * eps**0.5) & ~closing, gain < 0.02)
         # A step that is small only because it was damped says nothing of convergence.
-        settled = (gain < jnp.where(tight, 10 * eps**0.5, 0.02)) & (search.damping <= 1e-2)
-        settled |= damping > 1e6
+        settled = (settled & (search.damping <= 1e-2)) | (damping > 1e6)
+        stride = jnp.where(settled, jnp.inf, stride)
         slack = jnp.where(settled, jnp.maximum(search.slack / 10, limits.slack), search.slack)
         damping = jnp.where(settled, jnp.minimum(damping, 1e-3), damping)
         reduced = problem.reduce(best, slack, damping)
@@ -63,14 +69,16 @@ def levenberg_marquardt(problem: Shooting, start: Point, limits: Limits) -> tupl
         parameters = jnp.where(limits.free, jnp.clip(best.parameters + change, *limits[1:3]), 0)
         done = (settled & tight) | ~jnp.isfinite(jnp.minimum(old, new))
         trial = parameters, problem.move(best, reduced, parameters)
-        return _Search(best, trial, reduced.triangle, slack, damping, search.steps + 1, done)
+        return _Search(
+            best, trial, reduced.triangle, slack, damping, stride, search.steps + 1, done
+        )
 
     triangle = jnp.zeros((size + 1, size + 1), dtype)
-    slack, damping = jnp.maximum(limits.slack, 1), jnp.array(1e-2, dtype)
+    slack, (damping, stride) = jnp.maximum(limits.slack, 1), jnp.array([1e-2, jnp.inf], dtype)
     search = lax.while_loop(
         lambda search: ~search.done & (search.steps < limits.max_steps),
         step,
-        _Search(start, start[:2], triangle, slack, damping, jnp.int32(0), jnp.array(False)),
+        _Search(start, start[:2], triangle, slack, damping, stride, jnp.int32(0), jnp.array(False)),
     )
     return search.best, search.triangle, search.steps, search.done
 

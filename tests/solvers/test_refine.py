@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import optax
 import pytest
@@ -107,5 +106,3 @@ def test_runs_inputs_gaps_a_hidden_state_and_a_bound(x64):
 def test_misuse_is_refused():
     with pytest.raises(DataError, match="Trajectory"):
         refine(GUESS, XS)
-    with pytest.raises(NotImplementedError, match="no derivative"):
-        jax.grad(lambda xs: refine(GUESS, Trajectory(TS, xs)).stats["loss"])(XS)

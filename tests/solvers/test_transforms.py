@@ -1,9 +1,12 @@
 """One matrix: structures and solvers through jit, vmap and both modes of differentiation.
 
-By default each structure and each solver is run once. JAXSID_FULL_MATRIX=1 runs every pair.
+By default each structure and each solver is run once. JAXSID_FULL_MATRIX=1 runs every pair,
+and takes every derivative in float32 too.
 """
 
 import os
+import subprocess
+import sys
 
 import equinox as eqx
 import jax
@@ -21,7 +24,10 @@ FULL = bool(os.environ.get("JAXSID_FULL_MATRIX"))
 
 def quick_jit(function):
     """These programs run once, so optimising them would only cost time."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
 
 
 def energy(k):
@@ -54,7 +60,7 @@ SOLVERS = {
     "best-subset": jaxsid.BestSubset,
     "denoising": lambda: jaxsid.Denoising(jaxsid.LeastSquares()),
 }
-PAIRS = [(structure, solver) for structure in STRUCTURES for solver in SOLVERS]
+PAIRS = [(structure, solver) for structure in STRUCTURES for solver in (*SOLVERS, "refine")]
 PAIRS += [("conservative", solver) for solver in SKEW_SOLVERS]
 COVER = [
     ("unstructured", "thresholded"),
@@ -62,6 +68,7 @@ COVER = [
     ("metriplectic", "best-subset"),
     ("equations", "least-squares"),
     ("unstructured", "denoising"),
+    ("equations", "refine"),
     ("conservative", "lyapunov"),
     ("conservative", "alternating"),
     ("conservative", "greedy-refit"),
@@ -86,50 +93,67 @@ def pipeline(structure, solver):
         k, shift = knobs
         ts, xs, dxs, noise = (jnp.asarray(array, knobs.dtype) for array in (TS, XS, DXS, NOISE))
         xs, dxs = xs + 0.01 * shift * noise[2], dxs + 0.01 * shift * noise[0]
-        data = Trajectory(ts, xs) if solver == "denoising" else Derivatives(xs, dxs)
-        solution = fit(STRUCTURES[structure](k), data, (SOLVERS | SKEW_SOLVERS)[solver]())
+        model = STRUCTURES[structure](k)
+        if solver == "refine":
+            # A rough model follows only a short record.
+            guess = fit(model, Derivatives(xs, dxs), jaxsid.LeastSquares()).model
+            solution = jaxsid.refine(guess, Trajectory(ts[:16], xs[:16]))
+        else:
+            data = Trajectory(ts, xs) if solver == "denoising" else Derivatives(xs, dxs)
+            solution = fit(model, data, (SOLVERS | SKEW_SOLVERS)[solver]())
         return solution.model.parameters, solution.result
 
     return fitted
 
 
-def check_derivatives(function, point, step=1e-5, tolerance=1e-5, between_modes=1e-10):
-    """One program gives both modes, the finite differences, and a member that is not finite."""
+def with_derivatives(function):
+    """One program for a batch of points: values, results, the Jacobian, and its sum in reverse."""
 
     def everything(knobs):
         value, forward, result = jax.linearize(function, knobs, has_aux=True)
         backward = jax.linear_transpose(forward, knobs)
-        columns = jax.vmap(forward, out_axes=1)(jnp.eye(knobs.size))
+        columns = jax.vmap(forward, out_axes=1)(jnp.eye(knobs.size, dtype=knobs.dtype))
         return value, result, columns, backward(jnp.ones_like(value))[0]
 
+    return lambda points: map(np.asarray, quick_jit(jax.vmap(everything))(points))
+
+
+def check_derivatives(function, point, step=1e-5):
+    """Both modes against finite differences, beside a member that is not finite."""
     moves = step * np.eye(len(point))
     points = np.array([point, *(point + moves), *(point - moves), np.full(len(point), np.nan)])
-    values, results, forward, backward = map(np.asarray, quick_jit(jax.vmap(everything))(points))
+    values, results, forward, backward = with_derivatives(function)(points)
     assert np.all(results[:-1] <= Result.rank_deficient) and results[-1] == Result.nonfinite
     assert np.isnan(values[-1]).any() and np.any(forward[0])
     ahead, behind = np.split(values[1:-1], 2)
     differences = (ahead - behind).T / (2 * step)
     # Each knob is judged on its own scale.
-    bounds = tolerance * np.abs(differences).max(axis=0) + 1e-7
+    bounds = 1e-5 * np.abs(differences).max(axis=0) + 1e-7
     assert np.all(np.abs(forward[0] - differences) <= bounds)
-    np.testing.assert_allclose(backward[0], forward[0].sum(axis=0), rtol=1e-7, atol=between_modes)
-    return values[0]
+    np.testing.assert_allclose(backward[0], forward[0].sum(axis=0), rtol=1e-7, atol=1e-10)
+    return values[0], forward[0]
+
+
+def check_both_precisions(function, single_derivatives=FULL):
+    point = np.array([0.9, 0.0])
+    double, jacobian = check_derivatives(function, point)
+    # Single precision stays single, also where 64 bits are allowed.
+    assert jax.eval_shape(function, point.astype(np.float32))[0].dtype == np.float32
+    with jax.enable_x64(False):
+        if single_derivatives:
+            (single,), (result,), (forward,), (backward,) = with_derivatives(function)(point[None])
+            bounds = 2e-2 * np.abs(jacobian).max(axis=0) + 1e-5
+            assert np.all(np.abs(forward - jacobian) <= bounds)
+            assert np.all(np.abs(backward - jacobian.sum(axis=0)) <= bounds)
+        else:
+            single, result = quick_jit(function)(point)
+    assert result <= Result.rank_deficient
+    np.testing.assert_allclose(single, double, atol=2e-3 * np.abs(double).max())
 
 
 @pytest.mark.parametrize(("structure", "solver"), CELLS)
 def test_fits_under_every_transformation(structure, solver, x64):
-    function, point = pipeline(structure, solver), np.array([0.9, 0.0])
-    # Denoising stops at a tolerance short of its fixed point, and its derivative is solved by a
-    # bounded number of GMRES steps. The other solvers' are exact.
-    iterative = {"step": 1e-3, "tolerance": 1e-3, "between_modes": 1e-5}
-    accuracy = iterative if solver == "denoising" else {}
-    double = check_derivatives(function, point, **accuracy)
-    # Single precision stays single, also where 64 bits are allowed.
-    assert jax.eval_shape(function, point.astype(np.float32))[0].dtype == np.float32
-    with jax.enable_x64(False):
-        single, result = quick_jit(function)(point)
-    assert result <= Result.rank_deficient
-    np.testing.assert_allclose(single, double, atol=2e-3 * np.abs(double).max())
+    check_both_precisions(pipeline(structure, solver), FULL or solver == "lyapunov")
 
 
 def test_the_least_norm_solution_has_the_right_gradient(x64):
@@ -143,13 +167,35 @@ def test_the_least_norm_solution_has_the_right_gradient(x64):
     check_derivatives(fitted, np.array([0.9, 0.0]))
 
 
-def test_simulation_under_every_transformation(x64):
-    def final_state(knobs):
-        model = jaxsid.Conservative(energy(knobs[0]), Polynomial(3, 0), [[1.0, 0.2, -0.1]])
-        simulation = jaxsid.simulate(model, XS[0] + knobs[1], TS[:4], substeps=2)
-        return simulation.xs[-1], simulation.result
+INTEGRATORS = {
+    "fixed": {"substeps": 2},
+    "adaptive": {},
+    "rosenbrock": {"solver": jaxsid.Rosenbrock(), "substeps": 2},
+    "midpoint": {"solver": jaxsid.ImplicitMidpoint(), "substeps": 2},
+}
+SIMULATIONS = [("conservative", "fixed")]
+if FULL:
+    SIMULATIONS = [(structure, "fixed") for structure in STRUCTURES]
+    SIMULATIONS += [("conservative", name) for name in INTEGRATORS if name != "fixed"]
 
-    check_derivatives(final_state, np.array([0.9, 0.0]))
+
+def simulation(structure, integrator):
+    """(k, a shift of the start) → the last state, and the result code."""
+
+    def final_state(knobs):
+        model = STRUCTURES[structure](knobs[0])
+        spread = np.linspace(0.2, 0.6, model.parameters.size, dtype=knobs.dtype)
+        model = model.with_parameters((model.parameters + spread).astype(knobs.dtype))
+        x0 = XS[0].astype(knobs.dtype) + knobs[1]
+        simulated = jaxsid.simulate(model, x0, TS[:4], **INTEGRATORS[integrator])
+        return simulated.xs[-1], simulated.result
+
+    return final_state
+
+
+@pytest.mark.parametrize(("structure", "integrator"), SIMULATIONS)
+def test_simulation_under_every_transformation(structure, integrator, x64):
+    check_both_precisions(simulation(structure, integrator))
 
 
 @pytest.mark.parametrize("name", ["copula_entropy", "mutual_information", "transfer_entropy"])
@@ -166,13 +212,39 @@ def test_estimators_agree_under_vmap_and_across_precisions(name, x64):
         np.testing.assert_allclose([alone(table) for table in tables], together, atol=1e-5)
 
 
-@pytest.mark.parametrize(("structure", "solver"), CELLS)
-def test_fits_lower_for_gpus_and_tpus(structure, solver):
-    export = jax.export.export(jax.jit(pipeline(structure, solver)), platforms=["cuda", "tpu"])
-    program = export(np.zeros(2, np.float32)).mlir_module()
-    assert "lapack" not in program and "callback" not in program
-    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-    assert all("HIGHEST" in line for line in products)
+def lower_every_kernel():
+    knobs, table, key = np.zeros(2, np.float32), NOISE[0].astype(np.float32), jax.random.key(0)
+    model, dictionary = jaxsid.systems.rigid_body(), Polynomial(3, 1)
+
+    def batch_of_fits(xs):
+        return jaxsid.fit_many(jaxsid.Unstructured(dictionary), Derivatives(xs, xs), chunk=2)
+
+    kernels = [
+        *((pipeline(*cell), knobs) for cell in CELLS),
+        (jax.jacrev(pipeline("conservative", "alternating"), has_aux=True), knobs),
+        (simulation("conservative", "midpoint"), knobs),
+        (batch_of_fits, NOISE.astype(np.float32)),
+        (lambda starts: jaxsid.simulate_many(model, starts, TS), table),
+        (lambda x0: jaxsid.sample_paths(model, x0, TS, 0.1, key=key), table[0]),
+        (lambda xs: jaxsid.fit_koopman(dictionary, Trajectory(TS, xs)).predict(xs[0], TS), table),
+        (lambda xs: jaxsid.select_terms(dictionary, Trajectory(TS, xs), key=key), table),
+        (lambda xs: jaxsid.dependence_many(xs[None], xs[None], mask=xs[None, :, 0] > 0), table),
+        (lambda xs: jaxsid.dependence_test(xs, xs), table),
+        (lambda xs: jaxsid.independence_test(*xs.T, key=key), table),
+    ]
+    for function, argument in kernels:
+        leaves = jax.jit(lambda argument, function=function: jax.tree.leaves(function(argument)))
+        program = jax.export.export(leaves, platforms=["cuda", "tpu"])(argument).mlir_module()
+        assert "lapack" not in program and "callback" not in program
+        products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+        assert all("HIGHEST" in line for line in products), function
+
+
+def test_the_kernels_lower_for_gpus_and_tpus():
+    # diffrax checks its arguments in a host callback, which cannot be exported. Equinox's setting
+    # that leaves it out is read once, on import.
+    environment = {**os.environ, "EQX_ON_ERROR": "nan", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, __file__], env=environment, check=True, timeout=900)
 
 
 def test_new_values_are_not_traced_again():
@@ -205,3 +277,7 @@ def test_optax_trains_a_model_as_it_is():
     for _ in range(300):
         model, state = step(model, state)
     np.testing.assert_allclose(jax.jit(jax.vmap(model))(xs), dxs, atol=1e-3)
+
+
+if __name__ == "__main__":
+    lower_every_kernel()
