@@ -104,16 +104,16 @@ def many_orbits():
 
 
 def blow_ups():
-    model = jaxsid.Equations({"x": "x - x*y + a*x**2", "y": "x*y - y"}, {"a": 0.0})
-    ts, healthy = np.linspace(0, 20, 100), np.zeros((1000, 1))
-    mixed = np.where(np.arange(1000)[:, None] % 100 == 0, 3.0, healthy)
-    timings = compare(
-        {
-            name: lambda values=values: jaxsid.simulate_many(model, START, ts, parameters=values).ok
-            for name, values in [("none", healthy), ("1 in 100", mixed)]
-        }
-    )
-    assert [int(timing.value.sum()) for timing in timings.values()] == [1000, 990]
+    """z' = a z² from z = 1 blows up at t = 1/a, beside an orbit that does not feel it."""
+    model = jaxsid.Equations({"x": "x - x*y", "y": "x*y - y", "z": "a*z**2"}, {"a": 0.0})
+    ts, chosen = np.linspace(0, 20, 100), np.arange(1000)[:, None] % 100 == 0
+
+    def batch(rate):
+        return lambda: jaxsid.simulate_many(model, [*START, 1], ts, parameters=chosen * rate).ok
+
+    rates = {"none": 0.0, "1 in 100, at t = 0.2": 5.0, "1 in 100, at t = 16": 1 / 16}
+    timings = compare({name: batch(rate) for name, rate in rates.items()})
+    assert [int(timing.value.sum()) for timing in timings.values()] == [1000, 990, 990]
     return [[name, duration(timing.seconds)] for name, timing in timings.items()]
 
 

@@ -34,6 +34,14 @@ def predator_records(records, samples):
     return xs, dxs + 0.01 * generator.standard_normal(xs.shape)
 
 
+def spatial_records(records, samples):
+    """x' = (1 + xy) A ∇η in three states, where the alternation takes many steps."""
+    xs = generator.uniform(0.3, 3, (records, samples, 3))
+    matrix = np.array([[0, 1, -0.5], [-1, 0, 0.3], [0.5, -0.3, 0]])
+    dxs = (1 + xs[..., :1] * xs[..., 1:2]) * (1 / xs - 1) @ matrix.T
+    return xs, dxs + 0.01 * generator.standard_normal(xs.shape)
+
+
 def quadratics(xs):
     columns = list(xs.T)
     products = [a * b for i, a in enumerate(columns) for b in columns[i:]]
@@ -80,7 +88,7 @@ def scipy_alternating(xs, dxs):
         weights = np.linalg.lstsq(design, dxs.ravel())[0]
         field, previous = design @ weights, field
         if np.linalg.norm(field - previous) <= 2e-12 * np.linalg.norm(dxs):
-            return weights[:, None]
+            return np.outer(weights, matrix[np.triu_indices(len(matrix), 1)])
 
 
 def eta(x):
@@ -104,6 +112,7 @@ def rows(model, solver, records, peers):
         np.testing.assert_allclose(ours.value.model.coefficients[:count], theirs.value, atol=1e-8)
         each, peer = ours.seconds / len(xs), theirs.seconds / count
         work = f"`{type(solver).__name__}`, {len(xs):,} × {xs.shape[1]:,} samples"
+        work += f" × {xs.shape[2]} states"
         costs = [duration(ours.compile), memory(ours.peak)]
         yield [work, duration(each), name, duration(peer), f"{peer / each:.3g}", *costs]
 
@@ -119,6 +128,8 @@ def batches():
         yield from rows(constant, jaxsid.Lyapunov(), records, {"SciPy": (scipy_lyapunov, 500)})
         peers = {"SciPy": (scipy_alternating, 200)}
         yield from rows(scaled, jaxsid.Alternating(), records, peers)
+    spatial, peers = Conservative(eta, Polynomial(3, 2)), {"SciPy": (scipy_alternating, 30)}
+    yield from rows(spatial, jaxsid.Alternating(), spatial_records(RECORDS // 10, 1000), peers)
 
 
 def single_fits():

@@ -111,7 +111,7 @@ def _copula_entropy(ranked: Ranked, k: int, corrected: bool) -> Float[Array, ""]
 def dependence_of_ranks(
     ranked: Ranked, targets: int, k: int, corrected: bool, count: Int[Array, ""] | None = None
 ) -> Float[Array, "targets _"]:
-    """`dependence` of the first `targets` columns on the others."""
+    """`dependence` of the first `targets` columns on the others, in the ranks below `count`."""
 
     def row(order: Array) -> Array:
         return lax.map(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
+from ..numerics.least_squares import matmul
 from ..numerics.status import Result
 from .field import Field, prepare
 from .projection import Projecting, least_change
@@ -76,7 +77,7 @@ def long_run(
     # The paths that survive are a biased sample.
     draws = jnp.where(ok, simulation.xs[:, 1:].reshape(paths * samples, -1), jnp.nan)
     centred = draws - draws.mean(axis=0)
-    covariance = jnp.matmul(centred.T, centred, precision="highest") / len(draws)
+    covariance = matmul(centred.T, centred) / len(draws)
     return LongRun(draws, draws.mean(axis=0), covariance, ok)
 
 
@@ -155,6 +156,6 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: int) 
 def _fastest_rate(jacobian: Float[Array, "dim dim"]) -> Float[Array, ""]:
     """About the spectral radius of |J|, from traces of its powers, which no unit changes."""
     first = jnp.abs(jax.lax.stop_gradient(jacobian))
-    second = first @ first
+    second = matmul(first, first)
     third, fourth = jnp.sum(second * first.T), jnp.sum(second * second.T)
     return jnp.maximum(jnp.cbrt(third), fourth**0.25)

@@ -128,7 +128,7 @@ def _differentiable(
     inside = limits.free & (limits.lower < best.parameters) & (best.parameters < limits.upper)
     _, covariance, result = solve_triangle(triangle, inside)
     # Each parameter is measured by its effect on the misfit, as the states are.
-    units = 1 / column_norms(triangle)[:-1]
+    units = 1 / column_norms(jnp.where(jnp.isfinite(triangle), triangle, 0))[:-1]
 
     def step(offsets: tuple[Array, Array]) -> tuple[Array, Array]:
         moved = jnp.where(inside, units * offsets[0], 0)
