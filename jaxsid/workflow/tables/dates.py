@@ -61,6 +61,7 @@ def read_moments(column: Column, dayfirst: bool | None, form: str | None) -> Mom
         # As numbers, they may have lost their leading zeros.
         width = len(datetime(2000, 10, 10).strftime(form))
         cells = [cell.zfill(width) if cell.isdigit() else cell for cell in cells]
+    dated = form is None or re.search("%[YyGcx]", form)
     stopwatch = bool(_STOPWATCH.search(column.name))
     seconds, origin = np.full(len(cells), np.nan), None
     for row, cell in enumerate(cells):
@@ -68,7 +69,12 @@ def read_moments(column: Column, dayfirst: bool | None, form: str | None) -> Mom
             seconds[row] = _clock_seconds(clock, stopwatch)
         elif cell.lower() not in MISSING:
             try:
-                moment = datetime.strptime(cell, form) if form else _moment(cell, bool(dayfirst))
+                if form is None:
+                    moment = _moment(cell, bool(dayfirst))
+                else:
+                    # strptime is to refuse a day that comes without a year.
+                    text, codes = (cell, form) if dated else (f"2001 {cell}", f"%Y {form}")
+                    moment = datetime.strptime(text, codes)
             except (ValueError, OverflowError, re.error):
                 advice = f" of the form {form!r}" if form else f"; correct it, or {FORMAT_ADVICE}"
                 raise DataError(
@@ -77,7 +83,6 @@ def read_moments(column: Column, dayfirst: bool | None, form: str | None) -> Mom
             moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
             origin = origin or moment.replace(hour=0, minute=0, second=0, microsecond=0)
             seconds[row] = (moment - origin).total_seconds()
-    dated = form is None or re.search("%[YyGcx]", form)
     return Moments(seconds, origin.timestamp() if origin and dated else 0.0)
 
 
