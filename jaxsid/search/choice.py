@@ -18,6 +18,8 @@ from .simpler import by_size, complexity, plainer, smaller
 # A forecast is not clearly worse while its error exceeds the best by less than this share of what
 # the terms explain. Where the likelihood is unsound, add this share of the best, and chance.
 _NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
+# Data without noise deserve better: the share is at most this many times the least error.
+_ROOM, _FINEST = 1e3, 1e-6
 # How many plainer models are tried before the search for one gives up.
 _SWAPS = 3
 # A swap saves less than a whole term, so it may multiply even a negligible error only by this.
@@ -40,7 +42,7 @@ class Contest:
             best, estimate=best.estimate._replace(parameters=idle * best.estimate.parameters)
         )
         at_stake = forecast(empty, self._horizon).error(self._horizon)
-        self.negligible = _NEGLIGIBLE * float(np.fmin(at_stake, 1))
+        self._at_stake = float(np.fmax(np.fmin(at_stake, 1), _FINEST))
         # The error from each start.
         self.errors: dict[Fit, np.ndarray] = {}
         self._diverged: set[Fit] = set()
@@ -59,6 +61,12 @@ class Contest:
     def error(self, fit: Fit) -> float:
         """1 − R² of an entrant's forecasts."""
         return float(self.errors[fit].mean())
+
+    @property
+    def negligible(self) -> float:
+        """An error too small to be worth a term."""
+        least = min(map(self.error, self._sound), default=np.inf) / self._at_stake
+        return self._at_stake * float(np.clip(_ROOM * least, _FINEST, _NEGLIGIBLE))
 
     @property
     def winner(self) -> Fit:
@@ -102,7 +110,9 @@ class Contest:
             excess, least = errors[fit] - errors[self._leader], self.error(self._leader)
             independent = max(best.record.sizes.duration / self._horizon, 2)
             chance = min(excess.std() / np.sqrt(independent), least)
-            return excess.mean() <= self.negligible + _RELATIVE * least + chance
+            # The leader's terms were picked on these very data, which flatters it as BIC says.
+            flattery = max(complexity(self._leader) - complexity(fit), 0) / best.record.rows
+            return excess.mean() <= self.negligible + (_RELATIVE + flattery) * least + chance
         # Here the likelihood is sound. It yields only to a champion that forecasts far better, or
         # where nothing is at stake.
         likeliest, *others = self._sound

@@ -29,20 +29,22 @@ class Search:
         self.fits: dict[frozenset[Term], Fit] = {}
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
-        # The winners of earlier comparisons by forecast, and other fits of a known form.
+        # The best fits of earlier descents, and other fits of a known form.
         self.champions: list[Fit] = []
-        self._contested: set[frozenset[Term]] = set()
+        self.contested: set[frozenset[Term]] = set()
         self.starts = starts
         self._beaten: set[frozenset[Term]] = set()
         # The most parameters that an imperfect model may have.
         self.budget = np.inf
+        # Its forecasts leave nothing to gain, so only a simpler or an exact model is of use.
+        self.content = False
 
     def offer(self, fit: Fit) -> None:
         """Remember a fit, and take it if it is better."""
         key, first = frozenset(fit.terms), not self.fits
         if first and not np.isfinite(fit.deviance):
             return
-        if fit.imperfect and fit.size > self.budget and not first:
+        if not first and (fit.erratic or not self._affords(fit)):
             return
         if key not in self.fits or not self.fits[key].deviance < fit.deviance:
             self.fits[key] = fit
@@ -64,7 +66,7 @@ class Search:
 
     def judge(self, survey: Survey, choices: Iterable[Choice], most: int = 3) -> None:
         """Fit the most promising of the choices in full."""
-        nearly_exact = 0.02 * survey.misfit
+        nearly_exact = 0.02 * survey.misfit + survey.fit.settled_misfit
         choices = [
             c for c in choices if len(c.coefficients) <= self.budget or c.misfit < nearly_exact
         ]
@@ -90,24 +92,31 @@ class Search:
             self._revise()
             done = self.best is before
             if (done or count > 1) and self.best.imperfect and crowded(self.best):
-                if frozenset(self.best.terms) in self._contested:
+                if frozenset(self.best.terms) in self.contested:
                     break
                 self._simplify()
             if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
+        self.champions.append(self.best)
 
     def contest(self) -> Contest:
         """The best fit against simpler ones and the earlier champions."""
         return Contest(self.best, self.fits.values(), self.champions)
 
+    def _affords(self, fit: Fit) -> bool:
+        """Past the budget, each term must cut the errors of an equation tenfold."""
+        gain = (self.best.deviance - fit.deviance) / fit.record.sizes.counts.max()
+        return not fit.imperfect or fit.size <= self.budget + max(gain, 0) / np.log(100)
+
     def _simplify(self) -> None:
         """Take the simplest model that forecasts, and from now on allow few more terms."""
         contest = self.contest()
         chosen = contest.winner
-        self._contested |= {frozenset(self.best.terms), frozenset(chosen.terms)}
+        self.contested |= {frozenset(self.best.terms), frozenset(chosen.terms)}
         self.champions.append(chosen)
         spare = max(3, 2 * len(chosen.structure.directions))
-        self.budget = chosen.size + spare * (contest.error(chosen) > contest.negligible)
+        self.content = contest.error(chosen) <= contest.negligible
+        self.budget = chosen.size + spare * (not self.content)
         self.fits = {}
         self.offer(chosen)
 
@@ -125,7 +134,7 @@ class Search:
         """Revise the record by the best fit. Older fits then no longer compare."""
         for _ in range(_REVISIONS):
             fit = revise(self.best)
-            if fit is self.best or not np.isfinite(fit.deviance):
+            if fit is self.best or fit.erratic or not np.isfinite(fit.deviance):
                 break
             self.fits = {}
             self.offer(fit)

@@ -17,6 +17,8 @@ from .terms import Constant
 DEGREE_PRICE = 1.5
 # On top of that for each degree past the third.
 _HIGH_DEGREE_PRICE = 3.0
+# For a plain sine or cosine, the commonest of the other functions.
+WAVE_PRICE = 7.0
 # For a term that the user suggested.
 REQUESTED_PRICE = 1.5
 
@@ -52,9 +54,9 @@ def _is_angle(values: np.ndarray) -> bool:
 
 def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
-    angles = [(z, 7.0) for z, data in values.items() if _is_angle(data)]
+    angles = [(z, WAVE_PRICE) for z, data in values.items() if _is_angle(data)]
     degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
-    angles += [(sympy.pi * z / 180, 16.0) for z in degrees]
+    angles += [(sympy.pi * z / 180, 13.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
 
 
@@ -135,7 +137,8 @@ def _guesses(data: np.ndarray) -> Iterator[tuple[Any, ...]]:
     for share in (0.03, 0.1, 0.3, 1, 3):
         if low > -0.01 * high:
             yield "saturation", positive(share * top, max(0, -2 * low))
-        yield "hill2", positive((share * top) ** 2)
+        # Around zero, a narrow knee would single out the few samples that fall on it.
+        yield "hill2", positive((share * top) ** 2, (0.01 * top) ** 2 * (low < 0 < high))
     for share in (0.15, 0.5, 0.85):
         centre = low + share * span
         if low > 0:

@@ -22,8 +22,7 @@ from .terms import ProgramField, Term, assemble
 _ITERATIONS = 40
 # The spread of the prior that anchors each step of a constant, in units of its size.
 _LOOSEST = 10.0
-# The steps ignore how the parameters shape the filter. On a record that is mostly noise they can
-# then run off uphill, and a fit that is still unsettled this far above its best goes back there.
+# A fit that is still unsettled this far above its lowest deviance is erratic.
 _RUNAWAY = 20.0
 # Noise with this share of a state's variance is heavy.
 _HEAVY = 0.02
@@ -47,6 +46,9 @@ class Fit:
     corrected: Corrected
     # The filter's covariance and mean at the last node.
     end: tuple[np.ndarray, np.ndarray]
+    # The steps ignore how the parameters shape the filter, and so may run off uphill. The states
+    # then bend to fit any field, and the deviance means nothing.
+    erratic: bool = False
     # The fit by shooting whose parameters and states replaced the likelihood's here, if any.
     shot: "Fit | None" = None
 
@@ -141,6 +143,15 @@ class Fit:
     def correlation(self) -> float:
         """How many innovations carry the information of one: 1 unless they are correlated."""
         return float(self._correlations.max())
+
+    @functools.cached_property
+    def settled_misfit(self) -> float:
+        """The misfit of the equations that already leave only noise, which no term will lower."""
+        loose = np.isin(np.arange(len(self.record.scale)), [*self.loose_states])
+        if not self.record.sizes.counts[loose].all():
+            return 0.0
+        right = ~loose & (self._correlations == 1)
+        return float((np.asarray(self.corrected.innovations)[:, right] ** 2).sum())
 
     def evidence(self, terms: Iterable[Term]) -> tuple[float, int]:
         """What the evidence on these terms is divided by, and how many measurements give it.
@@ -246,20 +257,18 @@ def settle(
     # Each state brings noise levels that creep towards their best.
     settled = SETTLED * max(len(record.scale) / 4, 1)
     last: Any = None
-    lowest: Any = None
+    lowest = np.inf
     for count in range(1, iterations + 1):
         estimate, *_ = step = improve(on_device, record.pieces, record.sizes, estimate, propose)
         if count == 1 or math.isfinite(estimate.deviance):
             last = step
-        if count > 2 and (lowest is None or last[0].deviance < lowest[0].deviance):
-            lowest = last
+        if count > 2:
+            lowest = min(lowest, last[0].deviance)
         stuck = not estimate.shift.any() and not math.isfinite(estimate.deviance)
         lost = count > 2 and estimate.deviance - hopeless > 8 * estimate.unrest
         if stuck or lost or estimate.unrest < settled:
             break
     unchecked = not math.isfinite(estimate.deviance) or estimate.unrest > 5 * settled
-    if unchecked and lowest and last[0].deviance > lowest[0].deviance + _RUNAWAY:
-        last = lowest
     estimate, proposal, whitened, corrected = last
     if unchecked and count > 1:
         # The last step was never checked, and may have left the field's domain.
@@ -280,6 +289,7 @@ def settle(
         np.asarray(whitened.triangle),
         corrected,
         end,
+        erratic=bool(unchecked and estimate.deviance > lowest + _RUNAWAY),
     )
 
 

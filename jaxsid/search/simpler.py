@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from sympy import cos, sin
 
 from ..models.formula import evaluate
 from .candidates import BLOCK, terms_of, usable
-from .families import DEGREE_PRICE, monomials
+from .families import DEGREE_PRICE, WAVE_PRICE, monomials
 from .fitting import Fit, refit
 from .pricing import flat_price
 from .survey import Choice, Survey
@@ -14,11 +15,20 @@ from .terms import Term
 
 # The share of a dropped term's effect that the other terms are taken not to make up for.
 _UNEXPLAINED = 0.1
+_SURCHARGE = 2.0
 
 
 def complexity(fit: Fit, terms: Iterable[Term] | None = None) -> float:
-    """What the fit's terms cost, or other `terms` on its record."""
-    return flat_price(fit.structure, fit.record.rows, [*(fit.terms if terms is None else terms)])
+    """What the fit's terms cost as an approximation, or other `terms` on its record.
+
+    Among hundreds of unusual functions, some always shorten an approximation a little.
+    """
+    terms = [*(fit.terms if terms is None else terms)]
+    unusual = [
+        t for t in terms if not (t.function.is_polynomial() or t.function.func in (sin, cos))
+    ]
+    surcharge = sum(_SURCHARGE * max(term.price - WAVE_PRICE, 0) for term in unusual)
+    return flat_price(fit.structure, fit.record.rows, terms) + surcharge
 
 
 def by_size(best: Fit, others: Iterable[Fit]) -> dict[int, Fit]:

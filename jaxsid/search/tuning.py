@@ -17,6 +17,8 @@ from .terms import Direction, Term
 _LEADS, _FRESH, _ROUNDS = 8, 3, 4
 # What tuning may gain over the linearisation at the nearest guess.
 _TUNING_GAIN = 12.0
+# A shape that may make its equation exact leaves at most this share of the misfit.
+_NEARLY_ALL = 0.1
 
 
 class _Group(NamedTuple):
@@ -57,8 +59,11 @@ def try_shapes(
         left = _residual(
             survey.triangle, sorted({*range(fit.size), *(survey.column[t] for t in plain)})
         )
+        nearly_exact = _NEARLY_ALL * survey.misfit + fit.settled_misfit
         for group in groups:
-            leads.append((_generous_change(group, left) + len(plain), group))
+            change, misfit = _generous(group, left)
+            if not (search.content and fit.imperfect and misfit > nearly_exact):
+                leads.append((change + len(plain), group))
             if (spent > least - each or noise is not None) and (
                 choice := _anew(group, rest, plain, level)
             ):
@@ -138,12 +143,12 @@ def _anew(group: _Group, rest: list[Term], plain: list[Term], level: float) -> C
     return survey.weigh(terms, [column for term in kept for column in group.slopes[term]])
 
 
-def _generous_change(group: _Group, left: np.ndarray) -> float:
-    """The change in deviance from all of a group's columns, beyond what chance would give."""
+def _generous(group: _Group, left: np.ndarray) -> tuple[float, float]:
+    """The change in deviance from all of a group's columns, beyond chance, and the misfit left."""
     survey = group.survey
     columns = [c for term, slopes in group.slopes.items() for c in (survey.column[term], *slopes)]
     misfit = (_residual(left[:, [*columns, -1]], list(range(len(columns))))[:, -1] ** 2).sum()
-    return survey.change(misfit, group.slopes) + len(columns)
+    return survey.change(misfit, group.slopes) + len(columns), misfit
 
 
 def _best_of_families(scored: list) -> list:

@@ -61,6 +61,6 @@ def _doubtful(search: Search) -> bool:
         best.imperfect
         or best.heavy
         or (unusual and (replaceable or bool(best.loose_states)))
-        or (bool(search.champions) and crowded(best, CROWDED - 1))
+        or (bool(search.contested) and crowded(best, CROWDED - 1))
         or forecast(best, period(best.record)).diverged
     )
