@@ -148,11 +148,14 @@ def _flow(arguments: Any, adjoint: diffrax.AbstractAdjoint) -> tuple[tuple[Array
         u = cubic(_shares(dtype), inputs, jnp.asarray(share, dtype), first, 0, 3)
         return length * rate(state, u, parameters)
 
+    # Every step from an undefined start would be rejected, while the rest of a batch waits.
+    defined = jnp.isfinite(state + field(0, state, parameters)).all()
+
     def end(state: Array, parameters: Array) -> tuple[Array, Array]:
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(field),
             solver,
-            *jnp.array([0, 1, 1], dtype),
+            *jnp.array([0, defined, 1], dtype),
             state,
             parameters,
             stepsize_controller=diffrax.PIDController(tolerance, tolerance),
@@ -161,7 +164,8 @@ def _flow(arguments: Any, adjoint: diffrax.AbstractAdjoint) -> tuple[tuple[Array
             throw=False,
         )
         ends: Any = solution.ys
-        final = jnp.where(solution.result == diffrax.RESULTS.successful, ends[0], jnp.nan)
+        arrived = defined & (solution.result == diffrax.RESULTS.successful)
+        final = jnp.where(arrived, ends[0], jnp.nan)
         return final, final
 
     return jax.jacfwd(end, (0, 1), has_aux=True)(state, parameters)

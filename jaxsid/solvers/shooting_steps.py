@@ -12,6 +12,8 @@ from ..numerics.implicit import closing_in
 from ..numerics.least_squares import column_norms, compress, matmul, rank_tolerance, solve_triangle
 from .shooting import Point, Shooting
 
+_LEAST_DAMPING = 2.0**-26
+
 
 class Limits(NamedTuple):
     free: Bool[Array, " parameters"]
@@ -50,25 +52,31 @@ def levenberg_marquardt(problem: Shooting, start: Point, limits: Limits) -> tupl
         # Close to the minimum the gain is below round-off, and the step is still good.
         better = new < old * (1 + tolerance)
         best = _choose(better, trial, search.best)
-        damping = jnp.where(better, jnp.maximum(search.damping / 10, eps**0.5), search.damping * 10)
+        damping = jnp.where(
+            better, jnp.maximum(search.damping / 10, _LEAST_DAMPING), search.damping * 10
+        )
         tight = search.slack <= limits.slack
         gain = jnp.abs(old - new) / (jnp.minimum(old, new) + eps * trial.states.size)
         stride = jnp.abs(trial.states - search.best.states).max()
-        closing = better & closing_in(stride, 0.8 * search.stride)
+        # Damping holds back the weakest directions, in which the misfit hardly changes.
+        closing = better & (
+            (search.damping > _LEAST_DAMPING) | closing_in(stride, 0.8 * search.stride)
+        )
         settled = jnp.where(tight, (gain < 10 * eps**0.5) & ~closing, gain < 0.02)
         # A step that is small only because it was damped says nothing of convergence.
         settled = (settled & (search.damping <= 1e-2)) | (damping > 1e6)
         stride = jnp.where(settled, jnp.inf, stride)
         slack = jnp.where(settled, jnp.maximum(search.slack / 10, limits.slack), search.slack)
         damping = jnp.where(settled, jnp.minimum(damping, 1e-3), damping)
-        reduced = problem.reduce(best, slack, damping)
+        reduced = problem.reduce(best, slack, jnp.maximum(damping, eps**0.5))
         brakes = jnp.sqrt(damping) * column_norms(reduced.triangle)[:-1]
         damped = compress(jnp.vstack([reduced.triangle, jnp.eye(size, size + 1) * brakes[:, None]]))
         room = limits.lower - best.parameters, limits.upper - best.parameters
         change = solve_triangle(damped.astype(dtype), limits.free, *room)[0]
         parameters = jnp.where(limits.free, jnp.clip(best.parameters + change, *limits[1:3]), 0)
         done = (settled & tight) | ~jnp.isfinite(jnp.minimum(old, new))
-        trial = parameters, problem.move(best, reduced, parameters)
+        # In a batch a finished member is still shot, and from NaN that takes no step.
+        trial = parameters, jnp.where(done, jnp.nan, problem.move(best, reduced, parameters))
         return _Search(
             best, trial, reduced.triangle, slack, damping, stride, search.steps + 1, done
         )

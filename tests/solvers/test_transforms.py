@@ -101,6 +101,9 @@ def pipeline(structure, solver):
         else:
             data = Trajectory(ts, xs) if solver == "denoising" else Derivatives(xs, dxs)
             solution = fit(model, data, (SOLVERS | SKEW_SOLVERS)[solver]())
+        if structure == "metriplectic" and solver in ("denoising", "refine"):
+            # The columns are dependent, and these iterations settle the field but not its split.
+            return jax.vmap(solution.model)(xs[:3]).ravel(), solution.result
         return solution.model.parameters, solution.result
 
     return fitted
