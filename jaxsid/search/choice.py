@@ -106,7 +106,9 @@ class Contest:
 
     def _acceptable(self, fit: Fit) -> bool:
         best, errors = self._best, self.errors
-        if best.correlation > 1.5 or best.heavy:
+        # Under heavy noise the few smallest values decide the shape of an unusual function.
+        reshaped = best.heavy and not best.polynomial and len(fit.terms) >= len(best.terms)
+        if best.correlation > 1.5 or reshaped:
             excess, least = errors[fit] - errors[self._leader], self.error(self._leader)
             independent = max(best.record.sizes.duration / self._horizon, 2)
             chance = min(excess.std() / np.sqrt(independent), least)

@@ -24,7 +24,7 @@ _ITERATIONS = 40
 _LOOSEST = 10.0
 # A fit that is still unsettled this far above its lowest deviance is erratic.
 _RUNAWAY = 20.0
-# Noise with this share of a state's variance is heavy.
+# Noise with this share of both a state's square and its variance is heavy.
 _HEAVY = 0.02
 
 _solve = jax.jit(solve_triangle)
@@ -56,6 +56,11 @@ class Fit:
     def size(self) -> int:
         """The number of parameters."""
         return len(self.terms) + len(self.constants)
+
+    @property
+    def polynomial(self) -> bool:
+        """Whether the function of every term is a monomial."""
+        return all(term.function.is_polynomial() for term in self.terms)
 
     @functools.cached_property
     def values(self) -> dict[Any, float]:
@@ -96,7 +101,7 @@ class Fit:
         """Whether noise that grows with the signal is large enough to excuse a real misfit."""
         record, (fixed, growing, _) = self.record, np.asarray(self.estimate.noise)
         least = np.maximum(fixed, _HEAVY * record.scale**2)
-        return bool((growing * record.sizes.magnitude > least).any())
+        return bool(((growing > _HEAVY) & (growing * record.sizes.magnitude > least)).any())
 
     @property
     def deviance(self) -> float:

@@ -56,10 +56,10 @@ def _doubtful(search: Search) -> bool:
     replaceable = crowded(best, CROWDED - 2) and any(
         c.coefficients.keys() ^ {*best.terms} for c in near
     )
-    unusual = crowded(best) or not all(term.function.is_polynomial() for term in best.terms)
+    unusual = crowded(best) or not best.polynomial
     return (
         best.imperfect
-        or best.heavy
+        or (best.heavy and not best.polynomial)
         or (unusual and (replaceable or bool(best.loose_states)))
         or (bool(search.contested) and crowded(best, CROWDED - 1))
         or forecast(best, period(best.record)).diverged
