@@ -120,21 +120,27 @@ def _arrange_states(
 ) -> tuple[tuple[str, ...], dict[str, str], dict[str, Any]]:
     """The states, each position's velocity, and the forms by the state whose slope they give."""
     # The left side may be written as it is printed: x' or x''.
-    keys = [key if key in measured else key.removesuffix("'" * order).strip() for key in forms]
+    keys = [key if key in measured else key.rstrip("' ") for key in forms]
+    primes = {key: left[len(key) :].count("'") for key, left in zip(keys, forms, strict=True)}
     for key in keys:
         twins = [
             name for name in measured if name.casefold() == key.casefold() and name not in keys
         ]
-        if key not in measured and (twins or key.endswith("'")):
+        if (key not in measured and twins) or primes[key] > order:
             advice = f"did you mean {twins[0]!r}?" if twins else "set order= to match its primes"
             raise DataError(f"equations names {key!r}, which was not measured; {advice}")
     names = list(dict.fromkeys([*measured, *keys]))
     velocities = {}
     if order == 2:
-        velocities = {n: f"{n}_t" for n in names if not (n.endswith("_t") and n[:-2] in names)}
-        if lost := set(names) - {*velocities, *velocities.values()}:
+        rates = {n for n in names if n.endswith("_t") and n[:-2] in names}
+        # One prime marks a state that has no velocity, such as the current in a motor.
+        plain = [n for n in names if primes.get(n) == 1 and n not in rates]
+        velocities = {n: f"{n}_t" for n in names if n not in (*rates, *plain)}
+        if not velocities:
+            raise DataError("with order=2, a position's equation is written as x or x'', not as x'")
+        if lost := set(names) - {*velocities, *velocities.values(), *plain}:
             raise DataError(f"{min(lost)!r} would be an acceleration; leave it out with names=")
-        names = [*velocities, *velocities.values()]
+        names = [*velocities, *velocities.values(), *plain]
     keys = as_names([velocities.get(key, key) for key in keys], "equations")
     return tuple(names), velocities, dict(zip(keys, forms.values(), strict=True))
 

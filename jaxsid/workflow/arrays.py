@@ -55,7 +55,9 @@ def refuse_infinities(
         )
 
 
-def check_times(ts: Float[np.ndarray, " samples"], where: str = "") -> None:
+def check_times(
+    ts: Float[np.ndarray, " samples"], where: str = "", advice: str = "several runs go in a list"
+) -> None:
     """Raise unless the times are finite and rise."""
     if (bad := np.flatnonzero(~np.isfinite(ts))).size:
         raise DataError(f"the time at row {bad[0]}{where} is {ts[bad[0]]}; times must be finite")
@@ -64,7 +66,7 @@ def check_times(ts: Float[np.ndarray, " samples"], where: str = "") -> None:
         fault = "repeats" if before == after else "goes backwards"
         raise DataError(
             f"time {fault} at row {bad[0]}{where} ({before:.12g}, then {after:.12g}); times must "
-            "rise, and several runs go in a list"
+            f"rise, and {advice}"
         )
 
 

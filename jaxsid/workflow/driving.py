@@ -17,7 +17,7 @@ from ..numerics.errors import DataError
 from ..search.experiment import Run
 from .arrays import as_names, as_numbers
 from .fitted import System
-from .inputs import Series, fill_gaps, sample
+from .inputs import Series, fill_gaps, long_gaps, sample
 
 FIRST_GRID = 1001
 MAX_GRID = 1_000_000
@@ -66,7 +66,9 @@ def name_sources(system: System, inputs: Any) -> dict[str, Any]:
         functions = isinstance(inputs, list | tuple) and any(map(callable, inputs))
         columns = inputs if functions else as_numbers(inputs, "inputs")
         if isinstance(columns, np.ndarray):
-            columns = [columns] if columns.ndim < 2 else list(columns.T)
+            # A row for each time, unless only a series for each input fits.
+            listed = columns.ndim == 2 and len(columns) == len(names) != columns.shape[1]
+            columns = [columns] if columns.ndim < 2 else list(columns if listed else columns.T)
         if len(columns) != len(names):
             raise DataError(f"inputs needs a column for each of {names}, and has {len(columns)}")
         given = dict(zip(names, columns, strict=True))
@@ -106,6 +108,8 @@ def build_drive(system: System, ts: Series, inputs: Any, after: Run | None = Non
             if last is not None:
                 # A constant holds from the start. Samples go on from the last one recorded.
                 values = np.append(last.us[-1, column] if np.ndim(source) else values[0], values)
+                if np.ndim(source) and not hold:
+                    _refuse_gap(name, last, column, ts, values[1:])
             signals.append(joined(grid, values, hold))
 
     def evaluate(at: Series) -> np.ndarray:
@@ -117,6 +121,16 @@ def build_drive(system: System, ts: Series, inputs: Any, after: Run | None = Non
         return values
 
     return Drive(grid, evaluate(grid), hold) if sampled else _resolve(evaluate, grid)
+
+
+def _refuse_gap(name: str, past: Run, column: int, ts: Series, values: Series) -> None:
+    """Raise if an input's samples begin so long after the data that a fit would not join them."""
+    gaps = long_gaps(np.append(past.ts, ts), np.append(past.us[:, column], values))
+    if gaps[len(past.ts) - 1]:
+        raise DataError(
+            f"the input {name!r} is unknown from the end of the data, {past.ts[-1]:.12g}, to the "
+            f"first time, {ts[0]:.12g}; begin ts where the data end, or give a function of time"
+        )
 
 
 def _resolve(evaluate: Callable[[Series], np.ndarray], ts: Series) -> Drive:

@@ -62,6 +62,7 @@ def identify(
         decreasing: A quantity that must never rise.
         equations: Known forms, such as {"x": "a*x - b*x*y", "y": "-c*y + ..."}. An unknown name is
             a constant to fit, and `...` is whatever is missing. A state without data is hidden.
+            With `order=2`, a key with one prime, such as "z'", marks a state without a velocity.
         constants: For each constant, a first guess or (lower, upper) bounds.
         start: Values that are known at the start of every run.
         degree: Search exactly the polynomials up to this degree.

@@ -53,6 +53,11 @@ def read_knowledge(
     used = symbol_names([*known.values(), *invariants, *candidates, falling or sympy.S.Zero])
     if unused := [name for name in constants if name not in used]:
         raise DataError(f"constants names {unused[0]!r}, which no formula uses; check its spelling")
+    if rates := sorted(used.intersection(f"{state}_t" for state in states) - set(names)):
+        raise DataError(
+            f"{rates[0]!r} is no state; for a velocity give order=2 (--order 2) and the second "
+            "derivative's equation, and for a constant name it in constants="
+        )
     return Knowledge(
         invariants=invariants,
         decreasing=falling,

@@ -40,7 +40,7 @@ def to_latex(fitted: Fitted, errors: bool) -> str:
 
 def _term(fitted: Fitted, term: Term, errors: bool) -> str:
     number, error = map(_number, with_error(abs(term.coefficient), fitted.expansion.error(term)))
-    if errors and term.gradient.any():
+    if errors and fitted.expansion.error(term) != 0:
         number = rf"({number} \pm {error})"
     if term.factor == 1:
         return number

@@ -66,7 +66,7 @@ def read_times(system: System, ts: Any) -> Float[np.ndarray, " samples"]:
     ts = as_series(np.atleast_1d(as_numbers(ts, "ts")), "ts")
     if ts.size == 0:
         raise DataError("ts is empty; give the times at which the state is wanted")
-    check_times(ts)
+    check_times(ts, advice="only the kernel jaxsid.simulate runs backwards")
     return ts
 
 

@@ -87,7 +87,7 @@ def _term(fitted: Fitted, term: Term) -> str:
     size = abs(term.coefficient)
     number = (
         f"({_estimate(size, fitted.expansion.error(term))})"
-        if term.gradient.any()
+        if fitted.expansion.error(term) != 0
         else f"{size:.7g}"
     )
     if term.factor == 1:
@@ -102,14 +102,19 @@ def _estimate(value: float, error: float) -> str:
     return " ± ".join(with_error(value, error))
 
 
+def _constant(fitted: Fitted, name: str) -> str:
+    value, error = fitted.model.constants[name], fitted.expansion.parameter_errors[name]
+    if error != 0:
+        return _estimate(value, error)
+    bounded = value in fitted.model.bounds[fitted.model.names.index(name)]
+    return f"{value:.7g} ({'at its bound' if bounded else 'fixed'})"
+
+
 def _constants(fitted: Fitted) -> list[str]:
-    values, errors = fitted.model.constants, fitted.expansion.parameter_errors
-    named = [
-        f"{quoted(name)} = {_estimate(values[name], errors[name])}" for name in fitted.constants
-    ]
+    named = [f"{quoted(name)} = {_constant(fitted, name)}" for name in fitted.constants]
     lines, shown = _listing("Constants", named), set(fitted.constants)
     for term in (term for terms in fitted.expansion.terms.values() for term in terms):
-        inner = [_estimate(values[name], errors[name]) for name in term.inner if name not in shown]
+        inner = [_constant(fitted, name) for name in term.inner if name not in shown]
         lines += _listing(f"Inside {readable(term.factor)}", inner)
         shown.update(term.inner)
     return lines

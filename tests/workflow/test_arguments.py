@@ -126,6 +126,12 @@ def test_second_order_adds_velocities_and_moves_equations_to_them(read):
     assert found.known.equations == {"y_t": -a * sympy.Symbol("y_t")}
 
 
+def test_one_prime_marks_a_state_without_a_velocity(read):
+    found = read(XS[:, 0], TS, order=2, equations={"y'": "-a*y", "x_t'": "y - x"})
+    assert (found.states, found.velocities) == (("x", "x_t", "y"), {"x": "x_t"})
+    assert found.known.equations == {"y": -a * y, "x_t": y - x}
+
+
 def test_a_state_with_an_equation_and_no_data_is_hidden(read):
     found = read(XS[:, 0], TS, equations={"y": "-a*x*y", "x": "a*x*y + ..."}, start={"y": 762})
     assert found.states == ("x", "y")
@@ -269,6 +275,8 @@ def test_bad_data_are_refused_with_the_cause(read, data, ts, message):
         ({"equations": "x = y"}, "must be a dict"),
         ({"equations": {"X": "a*y"}}, "did you mean 'x'"),
         ({"equations": {"x''": "a*y"}}, "set order="),
+        ({"equations": {"x'": "y", "y'": "x"}, "order": 2}, "not as x'"),
+        ({"equations": {"x": "-a*x_t"}}, "'x_t' is no state"),
         ({"equations": {"x": "y", "x'": "a"}}, "stands 2 times"),
         ({"equations": {"x": "__import__('os')"}}, "in the equation of 'x'"),
         ({"terms": ["sin(z)"]}, "depends on none of x, y"),

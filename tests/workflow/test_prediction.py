@@ -30,6 +30,7 @@ def exact(ts):
     [
         np.sin(TS),
         np.sin(TS)[:, None],
+        [np.sin(TS)],
         {"u": np.sin(TS)},
         pd.DataFrame({"t": TS, "u": np.sin(TS)}),
         np.sin,
@@ -109,6 +110,7 @@ def test_the_time_is_supplied_and_a_blow_up_names_it(report_of):
             "not finite at time 9",
         ),
         (lambda r: r.forecast(TS, 0), "begins where the data end, at 5"),
+        (lambda r: r.forecast(TS + 8, np.sin(TS + 8)), "unknown from the end of the data, 5, to"),
         (lambda r: r.forecast_band(TS + 5, 0, level=95), "level must be a share"),
     ],
 )

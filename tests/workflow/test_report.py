@@ -32,6 +32,12 @@ def test_a_known_form_is_multiplied_out_with_errors_by_the_delta_method(report_o
     assert (errors["r"], errors["K"]) == pytest.approx((0.1, 0.2))
 
 
+def test_a_constant_on_its_bound_is_not_shown_as_known_exactly(report_of):
+    model = Equations({"x": "-c*x"}, {"c": 0.5}, bounds={"c": (0.5, 1)})
+    report = report_of(model, [1.0], named=("c",), covariance=np.zeros((1, 1)))
+    assert "x' = -0.5 x\n\nConstants: c = 0.5 (at its bound)" in str(report)
+
+
 def test_denominators_and_arguments_stay_whole_and_their_constants_show_errors(report_of):
     forms = {"x": "c*x/(K + x) + d*sin(w*y + p)", "y": "e*exp(p - y)"}
     model = Equations(forms, {"c": 3.0, "K": 0.5, "d": 1.0, "w": -2.0, "p": -1.0, "e": 2.0})
