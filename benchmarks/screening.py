@@ -15,7 +15,7 @@ from suites.cases import Case, coefficients
 
 import jaxsid
 from jaxsid.search.experiment import Experiment, Knowledge, Run
-from jaxsid.search.explain import run_search
+from jaxsid.search.staging import run_search
 
 COUPLINGS = ["sin({other})", "cos({other})", "sin({other} - {own})"]
 NOISE = 0.02

@@ -23,6 +23,11 @@ _CODES = {name: code for code, name in enumerate(_OPERATIONS)}
 
 
 def _operation(name: str) -> Callable[[Array, Array], Array]:
+    # A root is zero below zero, where noise and trial steps take a level that has run out.
+    if name == "sqrt":
+        return lambda a, _: jnp.sqrt(jnp.maximum(a, 0))
+    if name == "power":
+        return lambda a, b: jnp.where(b % 1 == 0, a, jnp.maximum(a, 0)) ** b
     function = getattr(jnp, name)
     return function if name in _BINARY else lambda a, _: function(a)
 

@@ -1,17 +1,20 @@
 """Whether there is enough to fit, and whether the user's formulas make sense on it."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from ..models.formula import derivative, evaluate
 from ..numerics.errors import DataError
-from .experiment import Knowledge
+from .experiment import Experiment, Knowledge
 from .record import Record, Samples
 from .structure import Structure
 
 # Fewer steps than this cannot tell one term from the noise.
 LEAST_STEPS = 5
+# The samples that show how fast a run begins.
+_EARLY = 4
 
 
 def check_count(samples: Samples, structure: Structure) -> None:
@@ -25,6 +28,20 @@ def check_count(samples: Samples, structure: Structure) -> None:
         raise DataError(
             f"too few samples: there are {have}{split}, and at least {needed} are needed"
         )
+
+
+def check_start(experiment: Experiment, start: dict[str, float]) -> None:
+    """Refuse a known first value that lies far from where the measurements of a run begin."""
+    for (name, value), run in itertools.product(start.items(), experiment.runs):
+        column = run.xs[:, experiment.states.index(name)]
+        early = column[:_EARLY]
+        if len(early) < _EARLY or not np.isfinite(early).all():
+            continue
+        if abs(value - early[0]) > max(5 * np.abs(np.diff(early)).max(), np.nanstd(column)) > 0:
+            raise DataError(
+                f"start gives {name} = {value:g}, but at the first time, {run.ts[0]:g}, it was "
+                f"measured as {early[0]:g} and then {early[1]:g}; correct it or leave it out"
+            )
 
 
 def into_domain(

@@ -111,7 +111,7 @@ def _highest_powers(fit: Fit) -> dict[Any, int]:
     record, structure = fit.record, fit.structure
     still = zip(structure.states, ~record.varying & (record.sizes.counts > 1), strict=True)
     stepped = zip(structure.inputs, record.samples.levels, strict=True)
-    highest = {u: max(levels - 1, 1) for u, levels in stepped if levels <= _FEW_LEVELS}
+    highest = {u: levels - 1 for u, levels in stepped if levels <= _FEW_LEVELS}
     return highest | {x: 0 for x, flag in still if flag}
 
 
@@ -127,8 +127,9 @@ def usable(functions: Sequence[Priced], fit: Fit) -> list[Priced]:
     results = evaluate((function for function, _ in functions), fit.everywhere, np)
 
     def distinct(function: Any, price: float) -> bool:
-        # But for a bare variable, only the user's own terms are this cheap. They stay.
-        requested = price <= REQUESTED_PRICE and not function.is_Symbol
+        # Besides the bare variables, only the user's own terms are this cheap. A bare input stays
+        # too, so that the report can say when a steady one cannot be told from a constant.
+        requested = price <= REQUESTED_PRICE and function not in fit.structure.states
         return requested or all(_degree(function, z) <= most for z, most in highest.items())
 
     pairs = zip(functions, results, strict=True)

@@ -24,15 +24,16 @@ Blocks = Callable[[Fit], Iterable[Sequence[Term]]]
 class Search:
     """The best fit so far, and the others on the same record. It starts from a rough fit."""
 
-    def __init__(self, fit: Fit, starts: Sequence[Fit] = ()) -> None:
+    def __init__(self, fit: Fit, starts: Sequence[Fit] = (), ties: Sequence[Fit] = ()) -> None:
         self.best = fit
         self.fits: dict[frozenset[Term], Fit] = {}
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
-        # The best fits of earlier descents, and other fits of a known form.
+        # The best fits of earlier descents.
         self.champions: list[Fit] = []
         self.contested: set[frozenset[Term]] = set()
-        self.starts = starts
+        # Other fits of a known form: clearly worse ones, and those that are as good.
+        self.starts, self.ties = starts, ties
         self._beaten: set[frozenset[Term]] = set()
         # The most parameters that an imperfect model may have.
         self.budget = np.inf

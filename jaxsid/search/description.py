@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import diagnosis
+from .ambiguity import not_identifiable
 from .conserving import Named, as_equations, with_invariants
 from .descent import Search
 from .experiment import Knowledge
@@ -29,8 +30,9 @@ def describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Exp
     forecasts = forecast(named.fit, horizon)
     error = forecasts.error(horizon)
     # Identifiability is judged before any constraint hides the lack of it.
+    shot = named.fit.shot if named.fit.structure is structure else None
     warnings = {
-        "not-identifiable": diagnosis.not_identifiable(free, surveys, user_names),
+        "not-identifiable": not_identifiable(free, shot, surveys, search.ties, user_names),
         "not-conserved": diagnosis.not_conserved(free, len(knowledge.invariants)),
         "poor-fit": diagnosis.poor_fit(fit, error),
     }

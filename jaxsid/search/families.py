@@ -71,7 +71,9 @@ def plain_functions(values: Values) -> list[Priced]:
         if max(-low, high) < 30 and high - low > 0.2:
             functions += [exp(z), exp(-z)]
         if low > 0:
-            functions += [log(z), sqrt(z)]
+            functions += [log(z)]
+        if low >= 0:
+            functions += [sqrt(z)]
         if low < 0 < high:
             functions += [Abs(z), sign(z)]
         found += [(function, 12.0) for function in functions]

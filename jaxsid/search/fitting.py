@@ -24,6 +24,8 @@ _ITERATIONS = 40
 _LOOSEST = 10.0
 # A fit that is still unsettled this far above its lowest deviance is erratic.
 _RUNAWAY = 20.0
+# In standard deviations of the noise.
+_NEAR_ZERO = 4.0
 # Noise with this share of both a state's square and its variance is heavy.
 _HEAVY = 0.02
 
@@ -76,8 +78,10 @@ class Fit:
 
     @functools.cached_property
     def visited(self) -> dict[sympy.Symbol, np.ndarray]:
-        """The values that each variable takes."""
-        columns = np.hstack([self.xs, self.record.mesh.us[:, 2]]).T
+        """The values that each variable takes, but zero where only noise takes a state below."""
+        noise, xs = _NEAR_ZERO * np.sqrt(self.estimate.noise[0]), self.xs
+        level = (xs.min(0) > -noise) & (xs.max(0) > 2 * noise)
+        columns = np.hstack([np.where(level, np.maximum(xs, 0), xs), self.record.mesh.us[:, 2]]).T
         return dict(zip(self.structure.variables, np.ascontiguousarray(columns), strict=True))
 
     @property
@@ -242,14 +246,15 @@ def settle(
     )
     keep = np.arange(width) < len(terms) + len(known)
 
-    def propose(triangle: Any, parameters: Any) -> Proposal:
+    def solve(triangle: Any, parameters: Any, free: np.ndarray, box: tuple[Any, Any]) -> Proposal:
         # Constants that the data cannot separate would otherwise run off together.
         anchors = np.where(keep, 1 / (_LOOSEST * (np.abs(parameters) + reach) + 1e-300), 0)
         anchored = np.vstack([triangle, np.eye(width, width + 1) * anchors[:, None]])
-        change, covariance, result = _solve(
-            anchored, keep, *trust_box(parameters, lower, upper, reach)
-        )
-        return Proposal(change, covariance, keep, result)  # type: ignore[arg-type]
+        change, covariance, result = _solve(anchored, free, *box)
+        return Proposal(change, covariance, free, result)  # type: ignore[arg-type]
+
+    def propose(triangle: Any, parameters: Any) -> Proposal:
+        return solve(triangle, parameters, keep, trust_box(parameters, lower, upper, reach))
 
     on_device, xs = jax.device_put(field), record.pad(xs)
     point: Any = (
@@ -282,6 +287,12 @@ def settle(
             parameters=estimate.parameters - estimate.change,
             shift=0 * estimate.shift,
         )
+    room = np.minimum(estimate.parameters - lower, upper - estimate.parameters)
+    inside = keep & (room > 1e-9 * np.abs(estimate.parameters))
+    if not proposal.covariance.diagonal()[inside].all():
+        # A parameter that only the length of the last step held back is not known exactly.
+        endless = np.full(width, np.inf)
+        proposal = solve(whitened.triangle, estimate.parameters, inside, (-endless, endless))
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
     return Fit(
         structure,

@@ -10,13 +10,12 @@ import sympy
 
 from ..models.formula import derivative, evaluate
 from .experiment import Knowledge
-from .families import REQUESTED_PRICE, Shape, periods
-from .fitting import Fit, settle
+from .families import REQUESTED_PRICE, Shape
+from .fitting import Fit
 from .record import Record
 from .structure import Structure, user_constant
 from .terms import Constant
 
-_STARTS, _FINALISTS, _TRIAL_STEPS, _FINAL_STEPS = 16, 3, 8, 80
 _MOST_GUESSES = 27
 
 
@@ -63,7 +62,7 @@ def balanced_sizes(
     return dict(zip(unknown, np.exp(logs).tolist(), strict=True))
 
 
-def _within(constant: Constant, guess: float) -> float:
+def within(constant: Constant, guess: float) -> float:
     """The guess, or a value well inside the bounds if it lies outside them."""
     lower, upper = constant.lower, constant.upper
     for value in (guess, -guess, (lower + upper) / 2, lower + abs(guess), upper - abs(guess)):
@@ -106,7 +105,7 @@ def requested_shapes(fit: Fit, knowledge: Knowledge) -> list[Shape]:
             constants = {
                 own[s]: replace(
                     constants[own[s]],
-                    guess=_within(constants[own[s]], guesses[s]),
+                    guess=within(constants[own[s]], guesses[s]),
                     reach=0.1 * abs(guesses[s]),
                 )
                 for s in symbols
@@ -153,8 +152,13 @@ def guess_unknowns(
         linear = any(slope != 0 for slope in slopes) and not any(
             slope.has(symbol) for slope in slopes
         )
+        even = any(slope != 0 for slope in slopes) and all(
+            entry.xreplace({symbol: -symbol}) == entry for entry in entries
+        )
+        if even and constant.lower < 0 < min(constant.upper, constant.guess):
+            constant = replace(constant, lower=0.0)
         guess = (
-            constant.guess if symbol.name in knowledge.guesses else _within(constant, sizes[symbol])
+            constant.guess if symbol.name in knowledge.guesses else within(constant, sizes[symbol])
         )
         reach = (3 if linear and not hidden else 0.02 if hidden else 0.1) * (abs(guess) or 1)
         structure.constants[symbol] = replace(constant, guess=guess, reach=reach)
@@ -180,85 +184,3 @@ def guess_unknowns(
         xs,
         noise,
     )
-
-
-def fit_known_form(
-    structure: Structure,
-    record: Record,
-    xs: np.ndarray,
-    noise: np.ndarray,
-    knowledge: Knowledge,
-    seed: int,
-) -> list[Fit]:
-    """The fixed part of the field alone, fitted from several starts. The best comes first."""
-    rng, constants = np.random.default_rng(seed), structure.constants
-    free = [symbol for symbol in constants if symbol.name not in knowledge.guesses]
-    starts: list[dict[Any, float]] = [{}]
-    for index in range(1, _STARTS if free else 1):
-        # Sizes that balance every term overestimate the minor ones.
-        factors = (
-            np.exp(rng.normal(-1, 1.2, len(free))) if index > 2 else np.full(len(free), 0.2**index)
-        )
-        factors *= np.where(rng.random(len(free)) < 0.3 * (index >= 0.7 * _STARTS), -1, 1)
-        starts.append(
-            {
-                s: _within(constants[s], constants[s].guess * f)
-                for s, f in zip(free, factors, strict=True)
-            }
-        )
-    starts[1:1] = _frequencies(structure, record, xs, free)
-    trials: list[Fit] = []
-    for start in starts:
-        trials.append(settle(structure, record, start, xs, noise, iterations=_TRIAL_STEPS))
-        trials.sort(key=_deviance)
-        if len(trials) > _FINALISTS and trials[_FINALISTS].deviance - trials[0].deviance < 0.5:
-            break
-    finals = [
-        settle(
-            structure,
-            record,
-            trial.values,
-            trial.xs,
-            np.asarray(trial.estimate.noise),
-            iterations=_FINAL_STEPS,
-        )
-        for trial in trials[:_FINALISTS]
-    ]
-    best = min(finals, key=_deviance)
-    return [
-        best,
-        *(
-            t
-            for t in trials[: 2 * _FINALISTS]
-            if t.deviance > best.deviance + 10 and best.imperfect
-        ),
-    ]
-
-
-def _frequencies(
-    structure: Structure, record: Record, xs: np.ndarray, free: list[Any]
-) -> list[dict]:
-    """Guesses, from the data's spectrum, for each constant that multiplies time inside a wave."""
-    waves = sorted(
-        set().union(*(e.atoms(sympy.sin, sympy.cos) for _, e in structure.offset)), key=str
-    )
-    guesses = []
-    for wave, (z, data) in itertools.product(
-        waves, zip(structure.inputs, record.mesh.us[:, 2].T, strict=True)
-    ):
-        number, constant = derivative(wave.args[0], z).as_independent(*free, as_Add=False)
-        if constant in free and number.is_number and record.rises(data):
-            cycles = periods(data, xs / record.scale)
-            guesses += [
-                {
-                    constant: _within(
-                        structure.constants[constant], abs(2 * np.pi / float(number) / c)
-                    )
-                }
-                for c in cycles
-            ]
-    return guesses
-
-
-def _deviance(fit: Fit) -> float:
-    return fit.deviance if np.isfinite(fit.deviance) else np.inf

@@ -1,6 +1,6 @@
 """A fit's parameters refitted by multiple shooting, on the mesh that it already has."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +26,7 @@ def useful_horizon(fit: Fit, far: float) -> float:
     return horizon
 
 
-def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ()) -> Fit:
+def polished(fit: Fit, horizon: float | None = None, starts: Sequence[Fit] = ()) -> Fit:
     """The fit with the parameters and states of multiple shooting, if it forecasts clearly better.
 
     Process noise forgives an error that builds up slowly, such as that of a frequency. Shooting
@@ -35,7 +35,7 @@ def polished(fit: Fit, horizon: float | None = None, starts: Iterable[Fit] = ())
     `fit`, and from any other `starts` with the same terms.
     """
     record, longest = fit.record, longest_stretch(fit.record)
-    if not (0 < fit.size <= LARGE and (fit.loose_states or fit.heavy)):
+    if not (0 < fit.size <= LARGE and (fit.loose_states or fit.heavy or starts)):
         return fit
     horizon = horizon or useful_horizon(fit, longest)
     count = max(round(longest / (2 * horizon)), 1)

@@ -90,6 +90,8 @@ class ProgramField(AbstractField):
             jnp.moveaxis(registers[table], -1, 0)
             for table in (self.values, self.jacobian, self.columns)
         )
+        # A root has no slope at zero. Where the value itself is undefined, that still shows.
+        jacobian, columns = (jnp.where(jnp.isfinite(each), each, 0) for each in (jacobian, columns))
         return values, jacobian, columns
 
 
