@@ -6,10 +6,9 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import lineax as lx
-import optimistix as optx
 
 from ..numerics.factorisations import inverse
+from ..numerics.implicit import solve_dense
 from ..numerics.least_squares import matmul
 
 # For each stage: its time, the weight of ∂f/∂t, and those of the earlier stages in the state and
@@ -98,25 +97,6 @@ class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
         return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
 
-class _Inverting(lx.AbstractLinearSolver):
-    """Newton's linear solve by `inverse`, which unlike lineax's own LU is safe in a batch."""
-
-    def init(self, operator: lx.AbstractLinearOperator, options: Any) -> Any:
-        return inverse(operator.as_matrix())
-
-    def compute(self, state: Any, vector: Any, options: Any) -> Any:
-        return matmul(state, vector), lx.RESULTS.successful, {}
-
-    def transpose(self, state: Any, options: Any) -> Any:
-        return state.T, options
-
-    def conj(self, state: Any, options: Any) -> Any:
-        return state.conj(), options
-
-    def assume_full_rank(self) -> bool:
-        return True
-
-
 class ImplicitMidpoint(_AbstractOneStep):
     """y₁ = y₀ + h f((y₀ + y₁)/2), for fixed steps.
 
@@ -139,13 +119,26 @@ class ImplicitMidpoint(_AbstractOneStep):
         size = jnp.where(size > 0, size, jnp.where(size.max() > 0, size.max(), 1))
         # Newton's last step squares an error of this size, to below round-off.
         tolerance = float(jnp.finfo(y0.dtype).eps) ** 0.6
-        root = optx.root_find(
-            lambda scaled, _: scaled - increment(scaled * size) / size,
-            optx.Newton(tolerance, tolerance, linear_solver=_Inverting()),
+
+        def newton(defect: Any, start: Any) -> Any:
+            def iterate(state: Any) -> Any:
+                value, slope = jax.linearize(defect, state[0])
+                move = solve_dense(slope, value)
+                return state[0] - move, jnp.abs(move).max(), state[2] + 1
+
+            return jax.lax.while_loop(
+                lambda state: (state[1] > tolerance) & (state[2] < self.max_iterations),
+                iterate,
+                (start, jnp.array(jnp.inf, start.dtype), 0),
+            )[:2]
+
+        root, move = jax.lax.custom_root(
+            lambda scaled: scaled - increment(scaled * size) / size,
             jnp.zeros_like(y0),
-            max_steps=self.max_iterations,
-            adjoint=optx.ImplicitAdjoint(_Inverting()),
-            throw=False,
+            newton,
+            solve_dense,
+            has_aux=True,
         )
-        y1 = y0 + root.value * size
-        return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.promote(root.result)
+        y1, results = y0 + root * size, diffrax.RESULTS
+        result = results.where(move <= tolerance, results.successful, results.nonlinear_divergence)
+        return y1, None, {"y0": y0, "y1": y1}, None, result

@@ -53,10 +53,12 @@ def differentiable_minimum(
             free, (stationary + shortest) / lax.stop_gradient(norms), parameters - minimum
         )
 
-    def tangent_solve(linearised: Callable[[Array], Array], right: Array) -> Array:
-        return matmul(inverse(jax.jacfwd(linearised)(jnp.zeros_like(minimum))), right)
+    return lax.custom_root(conditions, minimum, lambda _, start: start, solve_dense)
 
-    return lax.custom_root(conditions, minimum, lambda _, start: start, tangent_solve)
+
+def solve_dense(linear: Callable[[Array], Array], right: Float[Array, " size"]) -> Array:
+    """The x with linear(x) = `right`, through the matrix of `linear`."""
+    return matmul(inverse(jax.jacfwd(linear)(jnp.zeros_like(right))), right)
 
 
 def closing_in(stride: Float[Array, ""], last: Float[Array, ""]) -> Bool[Array, ""]:

@@ -155,7 +155,9 @@ def _flow(arguments: Any, adjoint: diffrax.AbstractAdjoint) -> tuple[tuple[Array
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(field),
             solver,
-            *jnp.array([0, defined, 1], dtype),
+            jnp.zeros((), dtype),
+            defined.astype(dtype),
+            jnp.ones((), dtype),
             state,
             parameters,
             stepsize_controller=diffrax.PIDController(tolerance, tolerance),
