@@ -13,6 +13,7 @@ from .assembly import build_runs, is_column
 from .inputs import moves_in_steps, name_inputs
 from .knowledge import read_knowledge, symbol_names
 from .records import Records, read_records
+from .subdivision import Functions
 from .tables.dates import Calendar
 
 MAX_STATES = 200
@@ -49,7 +50,7 @@ def read_arguments(
     start: Mapping[str, float] | None,
     formulas: Mapping[str, Any],
     reading: Mapping[str, Any],
-) -> tuple[Experiment, Knowledge, Source]:
+) -> tuple[Experiment, list[Functions], Knowledge, Source]:
     """`formulas` go on to `read_knowledge`, and `reading` to `read_records`."""
     if order not in (1, 2):
         raise DataError(f"order must be 1 or 2, not {order!r}")
@@ -87,7 +88,8 @@ def read_arguments(
     used = symbol_names([*knowledge.equations.values(), *knowledge.terms])
     sources |= {name: None for name in spare if name in used}
     # A known start belongs to a whole run, so that none may be cut.
-    runs, clocks, notes = build_runs(records, states, sources, hold, whole=bool(knowledge.start))
+    whole = bool(knowledge.start)
+    runs, functions, clocks, notes = build_runs(records, states, sources, hold, whole)
     if hidden := [name for name in states if name not in (*measured, *velocities.values())]:
         notes.append(f"Hidden: {', '.join(hidden)}.")
     if len(measured) > 1:
@@ -98,7 +100,7 @@ def read_arguments(
         ]
     experiment = Experiment(runs, states, tuple(sources), velocities, bool(hold))
     source = Source(records.time, clocks, (*records.notes, *notes), records.calendar)
-    return experiment, knowledge, source
+    return experiment, functions, knowledge, source
 
 
 def _is_switched(records: Records, name: str) -> bool:

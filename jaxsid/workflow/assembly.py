@@ -8,16 +8,20 @@ import numpy as np
 from ..numerics.errors import DataError
 from ..search.experiment import Run
 from .arrays import as_numbers
-from .inputs import Series, fill_gaps, long_gaps, sample_runs
+from .inputs import Series, by_run, fill_gaps, long_gaps, sample_runs
 from .records import Records
+from .subdivision import Functions
 
 MAX_INPUTS = 100
 
 
 def build_runs(
     records: Records, states: Sequence[str], sources: Mapping[str, Any], hold: bool, whole: bool
-) -> tuple[tuple[Run, ...], tuple[str, ...], list[str]]:
-    """The runs, the inputs that are the time, and notes. Unless `whole`, runs may be cut."""
+) -> tuple[tuple[Run, ...], list[Functions], tuple[str, ...], list[str]]:
+    """The runs, their functions, the inputs that are the time, and notes.
+
+    Unless `whole`, runs may be cut.
+    """
     if len(sources) > MAX_INPUTS:
         raise DataError(f"there are {len(sources)} inputs, and the limit is {MAX_INPUTS}")
     signals = {name: _signal(name, source, records) for name, source in sources.items()}
@@ -30,11 +34,16 @@ def build_runs(
         raise DataError(f"hold would also hold the time, {clocks[0]!r}; leave one of them out")
     recorded = [name for name in signals if name not in clocks and not callable(sources[name])]
     # A held input is known until its next sample, however late that is.
-    runs, notes = _assemble(records, states, signals, [] if whole or hold else recorded, hold)
+    pieces, notes = _assemble(records, states, signals, [] if whole or hold else recorded, hold)
+    own = {name: by_run(name, source, records.times) for name, source in sources.items()}
+    functions: list[Functions] = [
+        {name: own[name][index] for name in own if callable(own[name][index])}
+        for index, _ in pieces
+    ]
     if signals:
         listed = ", ".join(name + " (the time)" * (name in clocks) for name in signals)
         notes.insert(0, f"Inputs{', held between samples' if hold else ''}: {listed}.")
-    return runs, clocks, notes
+    return tuple(run for _, run in pieces), functions, clocks, notes
 
 
 def is_column(name: str, source: Any, records: Records) -> bool:
@@ -71,8 +80,8 @@ def _assemble(
     signals: Mapping[str, list[Series]],
     recorded: Sequence[str],
     hold: bool,
-) -> tuple[tuple[Run, ...], list[str]]:
-    """The runs, cut where a `recorded` input is unknown for long, and notes on what was done."""
+) -> tuple[list[tuple[int, Run]], list[str]]:
+    """Each record's index and runs, cut where a `recorded` input is unknown for long, and notes."""
     present = [index for index, name in enumerate(states) if name in records.names]
     columns = [records.names.index(states[index]) for index in present]
     runs, cuts, filled = [], 0, 0
@@ -89,12 +98,12 @@ def _assemble(
         for rows in np.split(np.arange(len(ts)), np.flatnonzero(unknown) + 1):
             # One sample alone says nothing of change.
             if len(rows) > 1 and not np.isnan(xs[rows]).all():
-                runs.append(Run(ts[rows], xs[rows], us[rows]))
+                runs.append((index, Run(ts[rows], xs[rows], us[rows])))
                 filled += missing[rows].sum()
     if not runs:
         raise DataError("too few samples: every run needs at least 2, and a fit needs several more")
-    lost = sum(map(len, records.times)) - sum(len(run.ts) for run in runs)
+    lost = sum(map(len, records.times)) - sum(len(run.ts) for _, run in runs)
     notes = [f"Filled {filled:,} missing input value(s) from their neighbours."] * bool(filled)
     notes += [f"Cut the record at {cuts} long gap(s) in an input."] * bool(cuts)
     notes += [f"Set aside {lost:,} sample(s) with no known step to another."] * bool(lost)
-    return tuple(runs), notes
+    return runs, notes

@@ -98,7 +98,8 @@ def simulate(
         raise DataError(f"--until must be a finite time after the first, {since:g}, not {until:g}")
 
     ts = np.linspace(since, until, samples)
-    drive = {name: _formula_of_time(text) for name, text in flags.pairs(inputs, "--inputs").items()}
+    formulas = flags.pairs(inputs, "--inputs")
+    drive = {name: _formula_of_time(text, system.time) for name, text in formulas.items()}
     if table is not None:
         names = [name for name in system.model.inputs if name not in (*system.clocks, *drive)]
         reading = flags.reading(context)
@@ -161,15 +162,22 @@ def _first_state(start: list[str] | None, report: Any) -> Any:
     return estimated | given
 
 
-def _formula_of_time(text: str) -> Any:
+def _formula_of_time(text: str, time: str) -> Any:
     import numpy as np
     import sympy
 
     from ..models.formula import evaluate, parse
     from .driving import Signal
 
-    expression = parse(text, ["t"])
-    return Signal(lambda ts: evaluate([expression], {sympy.Symbol("t"): ts}, np)[0])
+    names = list(dict.fromkeys(["t", time]))
+    expression = parse(text, names)
+
+    # A value that is not finite is refused later, by its time.
+    @np.errstate(all="ignore")
+    def at(ts: Any) -> Any:
+        return evaluate([expression], dict.fromkeys(map(sympy.Symbol, names), ts), np)[0]
+
+    return Signal(at)
 
 
 def _recorded_inputs(

@@ -56,7 +56,7 @@ def dependence_report(
     """
     seed = whole_number(seed, "seed")
     with jax.enable_x64(True):
-        experiment, knowledge, source = read_arguments(
+        experiment, _, knowledge, source = read_arguments(
             data,
             ts,
             inputs=inputs,

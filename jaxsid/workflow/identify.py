@@ -13,6 +13,7 @@ from .arguments import read_arguments
 from .inputs import moves_in_steps
 from .knowledge import Constant, Formula, whole_number
 from .report import Report
+from .subdivision import at_samples, subdivide
 
 _HELD = "The inputs move in steps, and fit better when held between samples."
 
@@ -85,7 +86,7 @@ def identify(
     """
     seed = whole_number(seed, "seed")
     with jax.enable_x64(True):
-        experiment, knowledge, source = read_arguments(
+        experiment, functions, knowledge, source = read_arguments(
             data,
             ts,
             inputs=inputs,
@@ -99,7 +100,9 @@ def identify(
             | dict(missing=missing, dayfirst=dayfirst, time_format=time_format, unit=unit)
             | dict(encoding=encoding, sheet=sheet),
         )
-        finding = explain(experiment, knowledge, seed=seed, progress=progress)
+        divided, parts = subdivide(experiment, functions)
+        finding = explain(divided, knowledge, seed=seed, progress=progress)
+        finding = finding if parts == 1 else at_samples(finding, parts)
         if hold is None and _may_be_held(experiment):
             held = replace(experiment, hold=True)
             rival = explain(held, knowledge, seed=seed, progress=progress)

@@ -31,17 +31,23 @@ def name_inputs(inputs: Any) -> dict[str, Any]:
     return {"u": inputs}
 
 
+def by_run(name: str, source: Any, times: tuple[Series, ...]) -> list[Any]:
+    """An input's source for each run, from one that all share or from a list of them."""
+    if not (isinstance(source, list | tuple) and len(source) == len(times)):
+        return for_each_run(source, len(times), f"input {name!r}")
+    if all(map(np.isscalar, source)) and {len(ts) for ts in times} == {len(source)}:
+        raise DataError(
+            f"input {name!r} may hold a number for each run or for each time; give a list with "
+            "an array for each run"
+        )
+    return list(source)
+
+
 def sample_runs(name: str, source: Any, times: tuple[Series, ...]) -> list[Series]:
-    """An input at the times of each run, from one source that all share or from one for each."""
-    listed = isinstance(source, list | tuple) and len(source) == len(times)
-    # One number or one function for each run.
-    if listed and (callable(source[0]) or len(source) != len(times[0])):
-        sources = list(source)
-    else:
-        sources = for_each_run(source, len(times), f"input {name!r}")
+    """An input at the times of each run."""
     return [
         sample(name, entry, ts, which_run(index, len(times)))
-        for index, (entry, ts) in enumerate(zip(sources, times, strict=True))
+        for index, (entry, ts) in enumerate(zip(by_run(name, source, times), times, strict=True))
     ]
 
 

@@ -96,7 +96,8 @@ def _sources(data: Any, ts: Any) -> list[Any]:
     if is_nested(ts) or getattr(ts, "ndim", 0) == 2:
         return list(data)
     if np.ndim(ts) == 1:
-        return [data] if len(ts) == len(data) else list(data)
+        # Where both readings fit, as many states as samples is the less likely.
+        return [data] if len(ts) == len(data) != len(first) else list(data)
     # With only a step to go by, rows are many and short, and runs few and long.
     return [data] if len(data) > len(first) and isinstance(first, list | tuple) else list(data)
 

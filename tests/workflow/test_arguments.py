@@ -126,6 +126,13 @@ def test_second_order_adds_velocities_and_moves_equations_to_them(read):
     assert found.known.equations == {"y_t": -a * sympy.Symbol("y_t")}
 
 
+def test_as_many_runs_as_samples_stay_runs(read):
+    runs, ts = list(np.arange(36.0).reshape(6, 6)), np.arange(6.0)
+    assert [run.xs[0, 0] for run in read(runs, ts).runs] == [0, 6, 12, 18, 24, 30]
+    with pytest.raises(jaxsid.DataError, match="for each run or for each time"):
+        read(runs, ts, inputs={"u": [1, 2, 3, 4, 5, 6]})
+
+
 def test_one_prime_marks_a_state_without_a_velocity(read):
     found = read(XS[:, 0], TS, order=2, equations={"y'": "-a*y", "x_t'": "y - x"})
     assert (found.states, found.velocities) == (("x", "x_t", "y"), {"x": "x_t"})

@@ -163,6 +163,15 @@ def test_dated_inputs_are_counted_as_the_data_were(driven, first_date, arguments
     assert "1 hours ahead" in str(jaxsid.load("dated.json"))
 
 
+def test_an_input_formula_may_name_the_time_as_the_data_did(driven):
+    replace(driven, source=replace(driven.source, time="day")).save("daily.json")
+    own, usual = (
+        run("simulate", "daily.json", "--until", "8", "--inputs", f"u=sin({time})")
+        for time in ("day", "t")
+    )
+    assert (own.exit_code, own.stdout) == (0, usual.stdout)
+
+
 def test_a_model_without_a_report_simulates_from_a_given_start():
     jaxsid.save(
         jaxsid.Conservative("(x^2 + y^2)/2", jaxsid.Polynomial(2, 0), [[1.0]]), "model.json"

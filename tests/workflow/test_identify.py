@@ -112,3 +112,16 @@ def test_a_switched_input_is_held_unless_that_is_forbidden():
     assert "held between samples" in str(report)
     assert not jaxsid.identify(frame, inputs=["u"], degree=1, hold=False).experiment.hold
     assert "u moves in steps" in str(jaxsid.identify(frame, degree=2))
+
+
+def test_a_function_is_followed_between_the_samples():
+    ts = np.arange(60) / 5
+    # x' = 5 sin(12 t) - x, which the data sample 2.6 times in a period.
+    x = np.exp(-ts) + (np.sin(12 * ts) - 12 * np.cos(12 * ts)) / 29
+    x += np.random.default_rng(0).normal(0, 0.002, 60)
+    x[30] += 3
+    inputs = {"u": lambda t: np.sin(12 * t)}
+    report = jaxsid.identify(x, ts, inputs=inputs, equations={"x": "g*u - a*x"})
+    assert report.constants == pytest.approx({"g": 5, "a": 1}, rel=0.02)
+    assert report.estimates[0].shape == (60, 1)
+    assert [outlier.time for outlier in report.outliers] == [6]
