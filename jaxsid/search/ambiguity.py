@@ -151,13 +151,12 @@ def _inseparable(named: Named, shot: Fit | None, user_names: set[str]) -> list[s
     errors = np.sqrt(named.covariance.diagonal())
     alone = 1 / (np.linalg.norm(fit.triangle[:, named.order], axis=0) + 1e-300)
     entangled = (errors > 30 * alone) | (alone > 3 * errors)
-    vague = entangled & (errors > np.abs(model.parameters) / 2)
+    sizes = np.abs((shot or fit).estimate.parameters[: fit.size])
+    sizes = np.where([key in fit.structure.phases for key in fit.values], np.pi, sizes)
+    vague = entangled & (errors > sizes[named.order] / 2)
     if user_names and fit.record.hidden.any():
         # Process noise of a set size would fix a scale too, and a fit by shooting has none.
-        exact = shot or fit
-        vague |= (_unaided_errors(exact) > np.abs(exact.estimate.parameters[: fit.size]) / 2)[
-            named.order
-        ]
+        vague |= (_unaided_errors(shot or fit) > sizes / 2)[named.order]
     return [
         name for name, flag in zip(model.names, vague, strict=True) if flag and name in user_names
     ]

@@ -18,6 +18,8 @@ from .simpler import by_size, complexity, plainer, smaller
 # A forecast is not clearly worse while its error exceeds the best by less than this share of what
 # the terms explain. Where the likelihood is unsound, add this share of the best, and chance.
 _NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
+# Terms that explain this share of the variance count as explaining all of it.
+_AMPLE = 0.25
 # Data without noise deserve better: the share is at most this many times the least error.
 _ROOM, _FINEST = 1e3, 1e-6
 # How many plainer models are tried before the search for one gives up.
@@ -42,7 +44,7 @@ class Contest:
             best, estimate=best.estimate._replace(parameters=idle * best.estimate.parameters)
         )
         at_stake = forecast(empty, self._horizon).error(self._horizon)
-        self._at_stake = float(np.fmax(np.fmin(at_stake, 1), _FINEST))
+        self._at_stake = float(np.fmax(np.fmin(at_stake / _AMPLE, 1), _FINEST))
         # The error from each start.
         self.errors: dict[Fit, np.ndarray] = {}
         self._diverged: set[Fit] = set()

@@ -44,8 +44,11 @@ def fit_known_form(
 ) -> Optima:
     """Fit the constants without a guess from several starts, and the others from their guesses."""
     free = [symbol for symbol in structure.constants if symbol.name not in knowledge.guesses]
-    trials: list[Fit] = []
-    for start in [{}, *_forcings(structure, record, xs, free), *_scattered(structure, free, seed)]:
+    trials = [
+        _tuned_in(structure, record, xs, noise, frequency, start)
+        for frequency, start in _forcings(structure, record, xs, free)
+    ]
+    for start in [{}, *_scattered(structure, free, seed)]:
         trials.append(settle(structure, record, start, xs, noise, iterations=_TRIAL_STEPS))
         trials.sort(key=rank)
         if len(trials) > _FINALISTS and trials[_FINALISTS].deviance - trials[0].deviance < 0.5:
@@ -75,14 +78,27 @@ def rank(fit: Fit) -> tuple[bool, bool, float]:
 def _finished(trial: Fit) -> Fit:
     """The trial fitted to the end, with each phase first brought within half a turn of zero."""
     structure, values = trial.structure, dict(trial.values)
-    for symbol in trial.constants:
-        turned = {symbol: symbol + 2 * sympy.pi}
+    for symbol in structure.phases:
         near, constant = (values[symbol] + np.pi) % (2 * np.pi) - np.pi, structure.constants[symbol]
-        periodic = all(entry.xreplace(turned) == entry for _, entry in structure.offset)
-        if periodic and constant.lower < near < constant.upper:
+        if constant.lower < near < constant.upper:
             values[symbol] = near
     noise = np.asarray(trial.estimate.noise)
     return settle(structure, trial.record, values, trial.xs, noise, iterations=_FINAL_STEPS)
+
+
+def _tuned_in(
+    structure: Structure,
+    record: Record,
+    xs: np.ndarray,
+    noise: np.ndarray,
+    frequency: Any,
+    start: Start,
+) -> Fit:
+    """A trial that holds the frequency at first, or the other constants' errors would move it."""
+    held = replace(structure.constants[frequency], lower=start[frequency], upper=start[frequency])
+    pinned = replace(structure, constants=structure.constants | {frequency: held})
+    first = settle(pinned, record, start, xs, noise, iterations=_TRIAL_STEPS // 2)
+    return settle(structure, record, first.values, first.xs, noise, iterations=_TRIAL_STEPS)
 
 
 def _scattered(structure: Structure, free: list[Any], seed: int) -> Iterator[Start]:
@@ -97,8 +113,10 @@ def _scattered(structure: Structure, free: list[Any], seed: int) -> Iterator[Sta
         yield {s: within(constants[s], constants[s].guess * factor) for s, factor in pairs}
 
 
-def _forcings(structure: Structure, record: Record, xs: np.ndarray, free: list[Any]) -> list[Start]:
-    """Starts, from the data's spectrum, for the frequency and phase of each wave in time.
+def _forcings(
+    structure: Structure, record: Record, xs: np.ndarray, free: list[Any]
+) -> list[tuple[Any, Start]]:
+    """The frequency of each wave in time, with starts for it and its phase from the spectrum.
 
     A phase is also set free in `structure`: late on the clock it must follow the frequency far.
     """
@@ -111,11 +129,13 @@ def _forcings(structure: Structure, record: Record, xs: np.ndarray, free: list[A
         if not (frequency in free and number.is_number and record.rises(data)):
             continue
         speeds = [2 * np.pi / cycle for cycle in periods(data, xs / record.scale)]
-        phases = [s for s in free if derivative(angle, s) in (1, -1)][:1]
+        # A transient beside the forcing pulls the highest peak aside.
+        speeds += [speed + side * np.pi / np.ptp(data) for speed in speeds[:1] for side in (-1, 1)]
+        phases = [s for s in free if s in structure.phases and angle.has(s)][:1]
         for phase in phases:
             reach = max(speeds, default=0) * np.abs(data).max()
             constants[phase] = replace(constants[phase], reach=max(reach, 1.0))
         for speed, turn in itertools.product(speeds, _PHASES if phases else [0]):
             start = {frequency: abs(speed / float(number))} | dict.fromkeys(phases, turn)
-            starts.append({s: within(constants[s], value) for s, value in start.items()})
+            starts.append((frequency, {s: within(constants[s], v) for s, v in start.items()}))
     return starts

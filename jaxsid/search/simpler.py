@@ -82,7 +82,8 @@ def plainer(fit: Fit) -> Iterator[Fit]:
         new = [term for term in offers[old.direction] if term not in fit.terms]
         barred = survey.column.keys() - {*rest, *new}
         sets = [survey.subset(rest, fit.correlation, barred), *([*rest, term] for term in new)]
-        swaps = [survey.weigh(terms) for terms in sets if complexity(fit, terms) < complexity(fit)]
+        cheaper = {frozenset(s): s for s in sets if complexity(fit, s) < complexity(fit)}
+        swaps = map(survey.weigh, cheaper.values())
         closest += sorted(swaps, key=lambda swap: swap.misfit)[:2]
     for swap in sorted(closest, key=lambda swap: swap.misfit):
         if np.isfinite((child := refit(fit, swap.coefficients)).deviance):

@@ -54,6 +54,13 @@ class Structure:
         logs = (log.args[0] for quantity in self.quantities for log in quantity.atoms(sympy.log))
         return frozenset(logs).intersection(self.states)
 
+    @functools.cached_property
+    def phases(self) -> frozenset[Any]:
+        """The constants of the offset for which a whole turn changes nothing."""
+        entries = sympy.Tuple(*(entry for _, entry in self.offset))
+        inside = entries.free_symbols.intersection(self.constants)
+        return frozenset(s for s in inside if entries.xreplace({s: s + 2 * sympy.pi}) == entries)
+
 
 def structure_of(experiment: Experiment, knowledge: Knowledge) -> Structure:
     """The models that agree with what the user knows."""
