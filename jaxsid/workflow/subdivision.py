@@ -8,7 +8,7 @@ import numpy as np
 from ..data.interpolation import interpolate
 from ..search.experiment import Experiment, Run
 from ..search.finding import Explanation, Finding
-from .inputs import sample
+from .inputs import LONG_GAP, sample
 
 # The inputs of one run that were given as functions of time.
 Functions = Mapping[str, Callable]
@@ -31,12 +31,16 @@ def subdivide(experiment: Experiment, functions: Sequence[Functions]) -> tuple[E
         for run, own in zip(experiment.runs, functions, strict=True)
     ]
     given = [any(name in own for own in functions) for name in experiment.inputs]
-    truth = np.concatenate([run.us for run in finest])[:, given]
+    # No fit follows a state through a pause, so an input's course there does not count.
+    steps = [np.append(np.diff(run.ts), 0) for run in finest]
+    usual = np.concatenate([step <= LONG_GAP * np.median(step) for step in steps])
+    judged = np.ix_(usual, given)
+    truth = np.concatenate([run.us for run in finest])[judged]
 
     def suffices(parts: int) -> bool:
         kept = slice(None, None, most // parts)
         cubics = np.concatenate([interpolate(run.ts[kept], run.us[kept], run.ts) for run in finest])
-        error = np.sqrt(np.mean((cubics[:, given] - truth) ** 2, axis=0))
+        error = np.sqrt(np.mean((cubics[judged] - truth) ** 2, axis=0))
         return bool(np.all((error <= TOLERANCE * truth.std(axis=0)) | (np.ptp(truth, axis=0) == 0)))
 
     parts = next(filter(suffices, coarser), most)

@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsid
-from jaxsid.search.experiment import MISSING
+from jaxsid.search.experiment import MISSING, Experiment, Run
 from jaxsid.workflow.inputs import fill_gaps, long_gaps
 from jaxsid.workflow.records import read_records
+from jaxsid.workflow.subdivision import subdivide
 
 TS = np.arange(40) * 0.25
 XS = np.column_stack([2 + np.sin(TS), 3 + np.cos(TS)])
@@ -131,6 +132,12 @@ def test_as_many_runs_as_samples_stay_runs(read):
     assert [run.xs[0, 0] for run in read(runs, ts).runs] == [0, 6, 12, 18, 24, 30]
     with pytest.raises(jaxsid.DataError, match="for each run or for each time"):
         read(runs, ts, inputs={"u": [1, 2, 3, 4, 5, 6]})
+
+
+def test_a_function_that_the_samples_follow_adds_none_even_across_a_pause():
+    ts = np.concatenate([TS, 50 + TS])
+    run = Run(ts, ts[:, None], np.sin(ts)[:, None])
+    assert subdivide(Experiment((run,), ("x",), ("u",)), [{"u": np.sin}])[1] == 1
 
 
 def test_one_prime_marks_a_state_without_a_velocity(read):

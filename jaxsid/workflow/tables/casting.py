@@ -11,7 +11,7 @@ from .roles import counts_rows, group_rows, is_error_bar, names_runs, repeats_ti
 from .runs import restarts
 from .spelling import kind_of
 from .tracks import twin_times
-from .vocabulary import names_time
+from .vocabulary import CONDITION, names_time
 
 
 class Cast:
@@ -55,8 +55,7 @@ class Cast:
         clock = find_clock(fields, [i for i in free if i not in labels], groups, choice)
         recurs = any(np.any(np.diff(rows) > 1) for rows in groups)
         if not choice.labels and recurs and np.all(np.diff(clock.ts) > 0):
-            # A treatment that comes and goes in one record is a measurement.
-            labels = [i for i in labels if fields.written[i].lower() != "treatment"]
+            labels = [i for i in labels if not CONDITION.fullmatch(fields.written[i])]
             groups = group_rows([fields.columns[i] for i in labels], fields.size)
         if not long and (asked or not labels):
             time = (fields.columns[clock.sources[0]], clock.ts)

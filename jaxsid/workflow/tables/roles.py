@@ -44,6 +44,7 @@ def counts_rows(name: str, values: Values) -> bool:
     """Whether this is an index, as pandas, R or a logger writes one."""
     if not np.all(values == np.round(values)):
         return False
+    # R calls its row numbers X, but so do people their states: that must count up exactly.
     if COUNTER.fullmatch(name) or (ROW_NUMBERS.fullmatch(name) and name != "X"):
         return _share(np.diff(values) >= 1) > 0.7
     return values.size >= FEW_ROWS and values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))

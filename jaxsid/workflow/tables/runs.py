@@ -17,6 +17,7 @@ Series = tuple[Column, Values]
 # A run that a break in the table sets apart has at least this many rows.
 SHORTEST = 3
 NEWEST_FIRST = "newest first"
+_NAME_THE_RUNS = "if the table holds several runs, name their column with run= (--run)"
 
 
 class Track(NamedTuple):
@@ -97,7 +98,7 @@ def _in_order(rows: Rows, time: Series, table: np.ndarray, others: list[Column])
     direction = -1 if steps.sum() < 0 else 1
     if (wrong := np.flatnonzero(steps == -direction)).size:
         before, row = rows[wrong[0] : wrong[0] + 2]
-        advice = "if the table holds several runs, name their column with run= (--run)"
+        advice = _NAME_THE_RUNS
         if abs(ts[row] - ts[rows[0]]) < abs(ts[row] - ts[before]) and wrong[0] + 1 >= SHORTEST:
             advice = f"if a run begins there, name {column.name!r} itself with run= (--run)"
             advice += "" if names_time(column.name) else " and with time= (--time)"
@@ -118,10 +119,7 @@ def _merge(
     if (clashes := np.argwhere(low < high)).size:
         sample, index = clashes[0]
         row = int(rows[starts[sample] + 1])
-        advice = (
-            "if the table holds several runs, name their column with run= (--run), and if the "
-            "times were rounded, give the step with ts= (--step)"
-        )
+        advice = f"{_NAME_THE_RUNS}, and if the times were rounded, give the step with ts= (--step)"
         raise DataError(
             f"the time {time[0].cells[row]} is repeated at {time[0].place(row)}, with two values "
             f"of {columns[index].name!r} ({low[sample, index]:g} and {high[sample, index]:g}); "

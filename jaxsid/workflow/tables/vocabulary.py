@@ -33,6 +33,8 @@ RUN = _words(
     r"(?:run|trial|experiment|exp|trajectory|traj|replicate|rep|treatment|series|batch|subject"
     r"|episode|patient)(?:[ _.]?(?:id|no\.?|nr\.?|#|number|index|label|name))?|(?-i:id|ID)"
 )
+# A label of runs that may also come and go within one record, and is then a measurement.
+CONDITION = _words(r"treatment")
 # In a table with one column of values, these say what each value is of.
 VARIABLE = _words(
     r"(?:variable|var|key|species|compartment|sensor|channel|signal|quantity|measure"
