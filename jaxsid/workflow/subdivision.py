@@ -30,7 +30,7 @@ def subdivide(experiment: Experiment, functions: Sequence[Functions]) -> tuple[E
         _divided(run, most, experiment.inputs, own)
         for run, own in zip(experiment.runs, functions, strict=True)
     ]
-    given = [any(name in own for own in functions) for name in experiment.inputs]
+    given = np.array([any(name in own for own in functions) for name in experiment.inputs])
     # No fit follows a state through a pause, so an input's course there does not count.
     steps = [np.append(np.diff(run.ts), 0) for run in finest]
     usual = np.concatenate([step <= LONG_GAP * np.median(step) for step in steps])
