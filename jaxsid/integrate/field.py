@@ -54,20 +54,32 @@ class Field(eqx.Module):
         return (self.direction * rate).astype(x.dtype)
 
 
-def without_jumps(field: Field, x0: Float[Array, " dim"]) -> Field:
-    """The field with each sign(a) of its formulas as a steep ramp.
+def _is_root(node: Any) -> bool:
+    return bool(node.is_Pow and node.exp.is_Number and 0 < node.exp < 1)
 
-    Where dry friction brings a body to rest, no step is short enough for the jump. The ramp makes
-    that a stiff problem, whose solution tends to Filippov's sliding motion.
+
+def without_jumps(field: Field, x0: Float[Array, " dim"]) -> Field:
+    """The field with a steep ramp through zero for each sign(a) and each root of its formulas.
+
+    Where dry friction brings a body to rest or a tank runs dry, no step is short enough. The ramp
+    makes that a stiff problem, whose solution tends to Filippov's sliding motion.
     """
     model = field.model
-    if not isinstance(model, Equations) or not any(e.has(sympy.sign) for e in model.expressions):
+    if not isinstance(model, Equations):
         return field
     width = sympy.Symbol("width of " + " ".join((*model.states, *model.inputs, *model.names)))
+
+    def ramp(a: Any) -> Any:
+        return a / sympy.sqrt(a**2 + width**2)
+
     ramps: list[Any] = [
-        expression.replace(sympy.sign, lambda a: a / sympy.sqrt(a**2 + width**2))
+        expression.replace(_is_root, lambda a: (a.base + width) ** a.exp * ramp(a.base)).replace(
+            sympy.sign, ramp
+        )
         for expression in model.expressions
     ]
+    if tuple(ramps) == model.expressions:
+        return field
     size = jax.lax.stop_gradient(jnp.abs(x0).max())
     constants = dict(zip(model.names, model.values, strict=True))
     constants[width.name] = jnp.finfo(x0.dtype).eps ** 0.5 * jnp.where(size > 0, size, 1)

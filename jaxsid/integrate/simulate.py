@@ -65,11 +65,14 @@ def with_fallback(
     first = run(options, None)
     if options.solver is not None or options.substeps is not None:
         return first
-    stiff = first.result == Result.max_steps_reached
+    # A step past the zero of a root is undefined, though the solution may come to rest there.
+    undefined = first.result == Result.nonfinite
+    stiff = (first.result == Result.max_steps_reached) | undefined
     # Outside a transformation, only a stiff model pays for compiling the second solver.
     if not isinstance(stiff, jax.core.Tracer) and not stiff.any():
         return first
     second = run(options._replace(solver=Rosenbrock()), stiff)
+    stiff &= ~undefined | second.ok
 
     def choose(old: Array, new: Array) -> Array:
         return jnp.where(stiff.reshape(stiff.shape + (1,) * (old.ndim - stiff.ndim)), new, old)

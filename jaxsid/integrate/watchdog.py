@@ -86,7 +86,10 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
         inner, watch = controller_state
         # No step is short enough for a jump in the field, so the shortest is taken as it is.
         forced = _is_shortest(t0, t1) & ~watch.fast & jnp.isfinite(y1_candidate).all()
-        y_error = jnp.where(forced, 0, y_error)
+        # Under a steep input, rounding the time makes an error that no shorter step removes.
+        blur = 16 * jnp.finfo(jnp.result_type(t1)).eps * t0 * jnp.abs(y1_candidate - y0)
+        blurred = (jnp.abs(y_error) * (t1 - t0) < blur) & (jnp.abs(y_error) < self.rtol * self.size)
+        y_error = jnp.where(forced | blurred, 0, y_error)
         keep, *times, inner, outcome = self.controller.adapt_step_size(
             t0, t1, y0, y1_candidate, args, y_error, error_order, inner
         )

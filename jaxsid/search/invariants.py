@@ -90,7 +90,9 @@ def candidate_invariants(
         if np.nanmin(sign * column) > 0
     ]
     stages = basis(field.sums, field.states, field.inputs, logs)
-    terms = sorted(stages, key=lambda term: (stages[term], degree(term)))
+    # A term that jumps changes where its gradient shows nothing, as at each reversal of friction.
+    smooth = [term for term in stages if not as_expression(term).has(sympy.sign, sympy.Heaviside)]
+    terms = sorted(smooth, key=lambda term: (stages[term], degree(term)))
     rows, columns, sources, parts = field.identity(terms)
     stage = np.array([stages[term] for term in terms])
     found: list[Invariant] = []

@@ -80,6 +80,17 @@ def test_dry_friction_comes_to_rest(x64):
     np.testing.assert_allclose(simulation.xs[-1], [-0.05, 0], atol=1e-5)
 
 
+def test_a_tank_runs_dry_and_stays_so(x64):
+    simulation = simulate(scalar(c=-1, d=0), [1.0], TS)
+    np.testing.assert_allclose(simulation.xs[:, 0], np.maximum(1 - TS / 2, 0) ** 2, atol=1e-6)
+
+
+def test_a_steep_input_moves_a_system_from_rest(x64):
+    ts = np.array([0, 49, *(50 + 1e-8 * np.arange(-2, 3)), 50.5, 51])
+    simulation = simulate(Equations({"x": "u"}, inputs=["u"]), 0, ts, 100.0 * (ts > 50))
+    assert simulation.xs[-1, 0] == pytest.approx(100, 1e-6)
+
+
 def test_inputs_are_cubic_held_or_a_function(x64):
     model, ts = Equations({"x": "u"}, inputs=["u"]), 1 + TS
     np.testing.assert_allclose(simulate(model, 0, ts, ts**3).xs[:, 0], (ts**4 - 1) / 4, 1e-9)

@@ -137,6 +137,11 @@ def test_weak_damping_goes_only_if_it_is_insignificant(error, conserves):
         assert constrained.chi_squared == pytest.approx(2.5**2)
 
 
+def test_dry_friction_conserves_nothing():
+    model = Equations({"x": "v", "v": "-k*x - c*sign(v)"}, {"k": 4, "c": 0.25})
+    assert not discover_invariants(model, box("xv") - box("xv").mean(axis=0))
+
+
 def test_an_invariant_far_from_the_estimate_is_refused():
     model, covariance = estimated(SYSTEMS["three species"][0], 0.03)
     assert constrain(model, covariance / 1e6, discover_invariants(model, box("xyz"))) is None
