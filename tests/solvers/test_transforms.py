@@ -170,6 +170,15 @@ def test_the_least_norm_solution_has_the_right_gradient(x64):
     check_derivatives(fitted, np.array([0.9, 0.0]))
 
 
+def test_the_koopman_generator_and_its_flow_have_the_right_gradient(x64):
+    def predicted(knobs):
+        koopman = jaxsid.fit_koopman(terms(knobs[0]), Derivatives(XS + knobs[1] * NOISE[2], DXS))
+        observables = koopman.predict(XS[0], TS[::20])[-1]
+        return observables, jnp.where(jnp.isfinite(observables).all(), 0, Result.nonfinite)
+
+    check_derivatives(predicted, np.array([0.9, 0.0]))
+
+
 INTEGRATORS = {
     "fixed": {"substeps": 2},
     "adaptive": {},
