@@ -139,6 +139,7 @@ class ImplicitMidpoint(_AbstractOneStep):
             solve_dense,
             has_aux=True,
         )
-        y1, results = y0 + root * size, diffrax.RESULTS
+        y1 = y0 + root * size
+        results: Any = diffrax.RESULTS
         result = results.where(move <= tolerance, results.successful, results.nonlinear_divergence)
         return y1, None, {"y0": y0, "y1": y1}, None, result
