@@ -33,14 +33,23 @@ def confidence(fit: Fit, surveys: Sequence[Survey]) -> np.ndarray:
 
 def poor_fit(fit: Fit, error: float) -> str | None:
     """What the model's errors still depend on. `error` is that of its forecasts."""
-    # Structure in errors this small is that of a solver or of rounding.
+    # Structure in errors this small is that of a solver.
     if not error > 1e-5:
         return None
-    states = fit.structure.states
+    states, record = fit.structure.states, fit.record
+    # Rounding errors do depend on the state, and are correlated.
+    variances = fit.estimate.noise[0] + fit.estimate.noise[1] * record.sizes.magnitude
+    rounded = (variances < 1.5 * record.least_noise) & (
+        error * record.scale**2 < 3 * variances
+    ).any()
+    if rounded[record.sizes.counts > 0].all():
+        return None
     found = [
         f"those of {state} depend on {', '.join(map(str, variables[:3]))}"
-        for state, variables in zip(states, dependent_variables(fit, _LEVEL), strict=True)
-        if variables
+        for state, variables, excused in zip(
+            states, dependent_variables(fit, _LEVEL), rounded, strict=True
+        )
+        if variables and not excused
     ]
     if found:
         return (

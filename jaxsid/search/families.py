@@ -56,7 +56,8 @@ def waves(values: Values) -> list[Priced]:
     """Sines and cosines of each variable, in radians or degrees."""
     angles = [(z, WAVE_PRICE) for z, data in values.items() if _is_angle(data)]
     degrees = [z for z, data in values.items() if np.ptp(data) > 60 and _is_angle(np.radians(data))]
-    angles += [(sympy.pi * z / 180, 13.0) for z in degrees]
+    # A quantity that is never negative is more often a count than an angle.
+    angles += [(sympy.pi * z / 180, 13.0 if values[z].min() < 0 else 17.0) for z in degrees]
     return [(wave(angle), price) for angle, price in angles for wave in (sin, cos)]
 
 

@@ -6,9 +6,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..numerics.variances import least_variance
 from .record import Record, Samples, spread
+from .suspects import suspects
 
-# A spike stands out of its neighbours by this many times both their range and the noise.
-_SPIKE = 5.0
+# A streak of equal readings is worth this many independent ones: its two ends and its level.
+_WORTH = 3.0
 
 
 def first_guess(
@@ -19,7 +20,7 @@ def first_guess(
     for state, measured in enumerate(samples.measured.T):
         series = samples.ts[measured], samples.ys[measured, state], samples.run[measured]
         variances[state] = _noise_variance(*series)
-        excluded[measured, state] = _spikes(*series[1:], np.sqrt(variances[state]))
+        excluded[measured, state] = suspects(*series[1:], np.sqrt(variances[state]))
     ys = np.where(excluded, np.nan, samples.ys)
     xs = np.column_stack([_filled(samples, column) for column in ys.T])
     scale, seen = spread(ys), samples.measured.sum(0) > 0
@@ -41,6 +42,7 @@ def first_guess(
         restarts=_long_gaps(samples, xs[:, seen] / scale[seen]),
         excluded=excluded,
         magnitude=xs**2,
+        redundancy=np.column_stack([*map(_redundancy, ys.T, rounding)]),
         bias=np.zeros_like(xs),
         slack=np.zeros_like(xs),
         scale=scale,
@@ -87,22 +89,6 @@ def _rate(samples: Samples, xs: np.ndarray, noise: float) -> float:
     return rate
 
 
-def _spikes(ys: np.ndarray, run: np.ndarray, noise: float) -> Bool[np.ndarray, " samples"]:
-    """Single values far outside their neighbours. The fitted model reviews them later."""
-    if len(ys) < 20:
-        return np.zeros(len(ys), bool)
-    values, runs = (sliding_window_view(np.pad(array, 3, "reflect"), 7) for array in (ys, run))
-    around = np.sort(np.delete(values, 3, axis=1), axis=1)
-    low, high = around[:, 1], around[:, -2]
-    beyond = np.maximum(ys - high, low - ys)
-    spikes = beyond > np.maximum(_SPIKE * noise, high - low)
-    # At the edge of a run, a fast transient looks the same, unless the value is absurd.
-    inner = (runs == run[:, None]).all(1)
-    inner[:3] = inner[-3:] = False
-    absurd = beyond > 20 * np.ptp(np.quantile(ys, [0.03, 0.97]))
-    return spikes & (inner | (absurd & (np.abs(ys - values[:, [2, 4]].mean(1)) > 0.9 * beyond)))
-
-
 def _filled(samples: Samples, ys: np.ndarray) -> np.ndarray:
     """Missing values interpolated within each run, or at the mean where a run has none."""
     known = np.isfinite(ys)
@@ -132,6 +118,15 @@ def _least_noise(ys: np.ndarray, variance: float) -> float:
         return gaps.min() ** 2 / 12
     nearest = np.sort(np.abs(values - values[counts.argmax()]))[1]
     return min(nearest**2 / 12, variance)
+
+
+def _redundancy(ys: np.ndarray, rounding: float) -> np.ndarray:
+    """For each rounded reading, how many of the equal ones around it carry the worth of one."""
+    shares, known = np.ones(len(ys)), np.isfinite(ys)
+    if rounding:
+        streak = np.cumsum(np.diff(ys[known], prepend=np.nan) != 0)
+        shares[known] = np.maximum(np.bincount(streak)[streak] / _WORTH, 1)
+    return shares
 
 
 def _long_gaps(samples: Samples, xs: np.ndarray) -> Bool[np.ndarray, " samples"]:

@@ -79,6 +79,8 @@ class Record:
     excluded: Bool[np.ndarray, "samples dim"]
     # The square of the true value, as far as it is known, for noise that grows with the signal.
     magnitude: Float[np.ndarray, "samples dim"]
+    # A rounded reading that repeats makes the same error again, which multiplies its variance.
+    redundancy: Float[np.ndarray, "samples dim"]
     bias: Float[np.ndarray, "nodes dim"]
     slack: Float[np.ndarray, "nodes dim"]
     scale: Float[np.ndarray, " dim"]
@@ -108,7 +110,7 @@ class Record:
         fresh = (samples.first | self.restarts)[sample]
         span = np.where(fresh, 0, samples.steps[sample])
         observed = (self.used | samples.exact)[sample] & (fraction == 1)[:, None]
-        weight = np.where(samples.exact, _EXACT, 1.0)
+        weight = np.where(samples.exact, _EXACT, self.redundancy)
         patterns = np.stack([weight, weight * self.magnitude], 1)[sample]
         shares = np.stack([begun, (begun + fraction) / 2, fraction], 1)
         us = self._inputs(samples.ts[sample, None] - (1 - shares) * span[:, None])

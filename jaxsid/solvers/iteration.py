@@ -117,7 +117,9 @@ def improve(
     ceiling = xp.where(xp.arange(3)[:, None] == 2, sizes.most_process_noise, xp.inf)
     levels = xp.clip(levels, noise_floor(levels, sizes), ceiling)
     # A level that is still negligible hardly moves the deviance, however much it has to grow.
-    growing = ((seen > 1.5 * expected) & (levels > noise)).any()
+    # Measurement noise that process noise has stood in for pulls only weakly, but in every row.
+    pull = xp.where(xp.arange(3)[:, None] == 0, 1.15, 1.5)
+    growing = ((seen > pull * expected) & (levels > noise)).any()
 
     step, last = corrected.shift / sizes.scale, estimate.shift / sizes.scale
     overshot = (step * last).sum() < -0.5 * (last**2).sum()
