@@ -9,7 +9,7 @@ import sympy
 
 from ..models.formula import evaluate
 from ..solvers.whitening import whiten
-from .conserving import Named
+from .candidates import continuous
 from .families import monomials
 from .fitting import Fit
 from .survey import Survey
@@ -39,7 +39,11 @@ def _relation(fit: Fit) -> Any:
     than the terms of the model.
     """
     record, (along, box) = fit.record, _probes(fit)
-    moving = [symbol for symbol, data in along.items() if np.ptp(data) > 1e-9 * np.abs(data).max()]
+    moving = [
+        symbol
+        for symbol, data in continuous(fit, along).items()
+        if np.ptp(data) > 1e-9 * np.abs(data).max()
+    ]
     entries = [entry for term in fit.terms for _, entry in term.vector]
     parts = [
         part
@@ -145,21 +149,17 @@ def _unaided_errors(fit: Fit) -> np.ndarray:
     return units * np.linalg.norm(np.linalg.pinv(design), axis=1)
 
 
-def _inseparable(named: Named, shot: Fit | None, user_names: set[str]) -> list[str]:
+def _inseparable(fit: Fit) -> list[str]:
     """The user's constants that are hardly determined, and mostly because of other parameters."""
-    model, fit = named.model, named.fit
-    errors = np.sqrt(named.covariance.diagonal())
-    alone = 1 / (np.linalg.norm(fit.triangle[:, named.order], axis=0) + 1e-300)
-    entangled = (errors > 30 * alone) | (alone > 3 * errors)
-    sizes = np.abs((shot or fit).estimate.parameters[: fit.size])
-    sizes = np.where([key in fit.structure.phases for key in fit.values], np.pi, sizes)
-    vague = entangled & (errors > sizes[named.order] / 2)
-    if user_names and fit.record.hidden.any():
-        # Process noise of a set size would fix a scale too, and a fit by shooting has none.
-        vague |= (_unaided_errors(shot or fit) > sizes / 2)[named.order]
-    return [
-        name for name, flag in zip(model.names, vague, strict=True) if flag and name in user_names
-    ]
+    errors = np.sqrt(fit.covariance.diagonal()[: fit.size])
+    alone = 1 / (np.linalg.norm(fit.triangle[:, : fit.size], axis=0) + 1e-300)
+    phases = fit.structure.phases
+    sizes = np.array([np.pi if key in phases else abs(value) for key, value in fit.values.items()])
+    vague = ((errors > 30 * alone) | (alone > 3 * errors)) & (errors > sizes / 2)
+    if fit.constants and fit.record.hidden.any():
+        vague |= _unaided_errors(fit) > sizes / 2
+    flagged = itertools.compress(fit.constants, vague[len(fit.terms) :])
+    return [name for symbol in flagged if (name := fit.structure.constants[symbol].name)]
 
 
 def _twin(fit: Fit, ties: Sequence[Fit]) -> str | None:
@@ -185,15 +185,11 @@ def _twin(fit: Fit, ties: Sequence[Fit]) -> str | None:
 
 
 def not_identifiable(
-    named: Named,
-    shot: Fit | None,
-    surveys: Sequence[Survey],
-    ties: Sequence[Fit],
-    user_names: set[str],
+    fit: Fit, shot: Fit | None, surveys: Sequence[Survey], ties: Sequence[Fit]
 ) -> str | None:
     """The warning, for a fit, its refit by shooting, and what the search met near it."""
-    fit = named.fit
-    if names := _inseparable(named, shot, user_names):
+    # Process noise of a set size would fix a hidden state's scale, and shooting has none.
+    if names := _inseparable(shot or fit):
         return (
             f"The data cannot separate the constants {', '.join(names)}: other values fit as well. "
             "Replace one of them by its known value, or measure more."

@@ -22,22 +22,26 @@ _NEGLIGIBLE, _RELATIVE = 5e-4, 0.1
 _AMPLE = 0.25
 # Data without noise deserve better: the share is at most this many times the least error.
 _ROOM, _FINEST = 1e3, 1e-6
+# Innovations with a longer correlation time than this make the likelihood unsound.
+_CORRELATED = 1.5
 # How many plainer models are tried before the search for one gives up.
 _SWAPS = 3
-# A swap saves less than a whole term, so it may multiply even a negligible error only by this.
-_SWAP_LOSS = 3.0
+# A swap saves less than a whole term, so a sound likelihood lets it cost only this much score.
+_SWAP_LOSS = 20.0
 
 
 class Contest:
     """The forecasts of `best`, of ever smaller models, and of `champions`.
 
-    The smaller ones come from `others`, or by backward elimination.
+    The smaller ones come from `others`, or by backward elimination. `starts` are for shooting.
     """
 
-    def __init__(self, best: Fit, others: Iterable[Fit], champions: Sequence[Fit]) -> None:
+    def __init__(
+        self, best: Fit, others: Iterable[Fit], champions: Sequence[Fit], starts: Sequence[Fit]
+    ) -> None:
         record, known = best.record, by_size(best, others)
         self._horizon = useful_horizon(best, max(period(record), 0.6 * longest_stretch(record)))
-        self._best, self._champions = best, champions
+        self._best, self._champions, self._starts = best, champions, starts
         # Over short stretches the first state alone explains nearly everything.
         idle = np.where(np.arange(len(best.estimate.parameters)) < len(best.terms), 0, 1)
         empty = replace(
@@ -78,22 +82,26 @@ class Contest:
 
     def plainest(self) -> Fit:
         """The winner, once no swap for a plainer term wins in its place."""
-        winner = self.winner
+        winner, unsound = self.winner, self._best.correlation > _CORRELATED or self._best.heavy
         for fit in itertools.islice(plainer(winner), _SWAPS):
-            self._enter(fit, most=_SWAP_LOSS * self.error(winner))
+            if unsound or fit.excess(winner) < _SWAP_LOSS:
+                self._enter(fit)
             if self.winner is not winner:
                 return self.plainest()
         return winner
 
-    def _enter(self, fit: Fit, most: float = np.inf) -> None:
-        if any({*fit.terms} == {*other.terms} for other in self.errors):
+    def _enter(self, fit: Fit) -> None:
+        # With a hidden state, the same terms may have settled far apart.
+        rivals = [] if fit in self._champions and fit.record.hidden.any() else self.errors
+        if fit in self.errors or any({*fit.terms} == {*other.terms} for other in rivals):
             return
         horizon = self._horizon
         ahead = forecast(fit, horizon, held_out=True)
-        if ahead.error(horizon) > self.negligible / 20 and (shot := polished(fit, horizon)).shot:
+        if (
+            ahead.error(horizon) > self.negligible / 20
+            and (shot := polished(fit, horizon, self._starts)).shot
+        ):
             ahead = forecast(shot, horizon)
-        if ahead.error(horizon) > most:
-            return
         self.errors[fit] = ahead.by_start(self._horizon)
         if ahead.diverged:
             self._diverged.add(fit)
@@ -110,7 +118,7 @@ class Contest:
         best, errors = self._best, self.errors
         # Under heavy noise the few smallest values decide the shape of an unusual function.
         reshaped = best.heavy and not best.polynomial and len(fit.terms) >= len(best.terms)
-        if best.correlation > 1.5 or reshaped:
+        if best.correlation > _CORRELATED or reshaped:
             excess, least = errors[fit] - errors[self._leader], self.error(self._leader)
             independent = max(best.record.sizes.duration / self._horizon, 2)
             chance = min(excess.std() / np.sqrt(independent), least)

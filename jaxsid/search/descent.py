@@ -29,10 +29,10 @@ class Search:
         self.fits: dict[frozenset[Term], Fit] = {}
         # The surveys made around `best`, which know its near rivals.
         self.surveys: list[Survey] = []
-        # The best fits of earlier descents.
+        # The known form alone, and the best fits of earlier descents.
         self.champions: list[Fit] = []
         self.contested: set[frozenset[Term]] = set()
-        # Other fits of a known form: clearly worse ones, and those that are as good.
+        # Other fits of a known form: from which to shoot, and those that are as likely.
         self.starts, self.ties = starts, ties
         self._beaten: set[frozenset[Term]] = set()
         # The most parameters that an imperfect model may have.
@@ -102,7 +102,7 @@ class Search:
 
     def contest(self) -> Contest:
         """The best fit against simpler ones and the earlier champions."""
-        return Contest(self.best, self.fits.values(), self.champions)
+        return Contest(self.best, self.fits.values(), self.champions, self.starts)
 
     def _affords(self, fit: Fit) -> bool:
         """Past the budget, each term must cut the errors of an equation tenfold."""

@@ -10,7 +10,7 @@ from .conserving import Named, as_equations, with_invariants
 from .descent import Search
 from .experiment import Knowledge
 from .finding import Explanation
-from .fitting import Fit
+from .fitting import Fit, under_roots
 from .forecasting import forecast, period
 from .polishing import polished
 
@@ -32,7 +32,7 @@ def describe(search: Search, fit: Fit, knowledge: Knowledge, final: bool) -> Exp
     # Identifiability is judged before any constraint hides the lack of it.
     shot = named.fit.shot if named.fit.structure is structure else None
     warnings = {
-        "not-identifiable": not_identifiable(free, shot, surveys, search.ties, user_names),
+        "not-identifiable": not_identifiable(fit, shot, surveys, search.ties),
         "not-conserved": diagnosis.not_conserved(free, len(knowledge.invariants)),
         "poor-fit": diagnosis.poor_fit(fit, error),
     }
@@ -85,12 +85,14 @@ def _estimates(named: Named, redundancy: float) -> dict[str, Any]:
     mapping = np.vstack([-mean[:, named.order], np.eye(len(named.order))])
     end = mapping @ covariance @ mapping.T
     end[: len(last), : len(last)] += last
-    runs = record.samples.run
+    runs, xs = record.samples.run, fit.xs[nodes]
+    # The fit lets noise take a level below zero, but no simulation could start there.
+    xs = np.where(under_roots(fit.structure, fit.terms), np.maximum(xs, 0), xs)
     return dict(
         noise=np.sqrt(fixed) * unseen,
         relative_noise=np.sqrt(growing) * unseen,
         process_noise=np.sqrt(process) * np.isin(np.arange(len(process)), [*fit.loose_states]),
-        states=tuple(np.split(fit.xs[nodes], firsts[1:])),
+        states=tuple(np.split(xs, firsts[1:])),
         state_errors=tuple(
             np.split(np.sqrt(np.asarray(fit.corrected.variance)[nodes]), firsts[1:])
         ),

@@ -33,6 +33,11 @@ def confidence(fit: Fit, surveys: Sequence[Survey]) -> np.ndarray:
 
 def poor_fit(fit: Fit, error: float) -> str | None:
     """What the model's errors still depend on. `error` is that of its forecasts."""
+    if fit.stalled and not error < 0.01:
+        return (
+            "The fit did not converge, so neither the values nor their errors can be trusted. "
+            "Check the equations, or give guesses or bounds in constants=."
+        )
     # Structure in errors this small is that of a solver.
     if not error > 1e-5:
         return None

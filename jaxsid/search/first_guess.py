@@ -42,7 +42,7 @@ def first_guess(
         restarts=_long_gaps(samples, xs[:, seen] / scale[seen]),
         excluded=excluded,
         magnitude=xs**2,
-        redundancy=np.column_stack([*map(_redundancy, ys.T, rounding)]),
+        redundancy=np.column_stack([*map(_redundancy, ys.T, variances < 3 * np.array(rounding))]),
         bias=np.zeros_like(xs),
         slack=np.zeros_like(xs),
         scale=scale,
@@ -120,10 +120,10 @@ def _least_noise(ys: np.ndarray, variance: float) -> float:
     return min(nearest**2 / 12, variance)
 
 
-def _redundancy(ys: np.ndarray, rounding: float) -> np.ndarray:
-    """For each rounded reading, how many of the equal ones around it carry the worth of one."""
+def _redundancy(ys: np.ndarray, coarse: bool) -> np.ndarray:
+    """How many readings carry the worth of each one, if they are rounded more than noisy."""
     shares, known = np.ones(len(ys)), np.isfinite(ys)
-    if rounding:
+    if coarse:
         streak = np.cumsum(np.diff(ys[known], prepend=np.nan) != 0)
         shares[known] = np.maximum(np.bincount(streak)[streak] / _WORTH, 1)
     return shares

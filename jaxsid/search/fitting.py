@@ -17,7 +17,7 @@ from ..solvers.whitening import Corrected, Point
 from .pricing import coefficient_scales, price_of
 from .record import Record
 from .structure import Structure
-from .terms import ProgramField, Term, assemble
+from .terms import ProgramField, Term, Vector, assemble
 
 _ITERATIONS = 40
 # The spread of the prior that anchors each step of a constant, in units of its size.
@@ -26,6 +26,8 @@ _LOOSEST = 10.0
 _RUNAWAY = 20.0
 # In standard deviations of the noise.
 _NEAR_ZERO = 4.0
+# The share of its highest value by which a hidden level may dip below zero.
+_SUNK = 0.02
 # Noise with this share of both a state's square and its variance is heavy.
 _HEAVY = 0.02
 
@@ -51,6 +53,8 @@ class Fit:
     # The steps ignore how the parameters shape the filter, and so may run off uphill. The states
     # then bend to fit any field, and the deviance means nothing.
     erratic: bool = False
+    # What the deviance owes to a last step that was taken back, if the fit did not settle.
+    unearned: float = 0.0
     # The fit by shooting whose parameters and states replaced the likelihood's here, if any.
     shot: "Fit | None" = None
 
@@ -58,6 +62,11 @@ class Fit:
     def size(self) -> int:
         """The number of parameters."""
         return len(self.terms) + len(self.constants)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the steps ended far from any optimum, where standard errors mean nothing."""
+        return self.unearned > _RUNAWAY
 
     @property
     def polynomial(self) -> bool:
@@ -214,6 +223,18 @@ def constants_of(structure: Structure, terms: Sequence[Term]) -> tuple[sympy.Sym
     return tuple(sorted(symbols.difference(structure.variables), key=lambda symbol: symbol.name))
 
 
+def under_roots(structure: Structure, terms: Sequence[Term]) -> np.ndarray:
+    """For each state, whether a model with these terms takes a root of it."""
+    bases = set().union(*map(_root_bases, [structure.offset, *(term.vector for term in terms)]))
+    return np.array([state in bases for state in structure.states])
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _root_bases(vector: Vector) -> set[Any]:
+    powers = (power for _, entry in vector for power in entry.atoms(sympy.Pow))
+    return {power.base for power in powers if not power.exp.is_Integer}
+
+
 def settle(
     structure: Structure,
     record: Record,
@@ -280,7 +301,10 @@ def settle(
             break
     unchecked = not math.isfinite(estimate.deviance) or estimate.unrest > 5 * settled
     estimate, proposal, whitened, corrected = last
+    unearned = 0.0
     if unchecked and count > 1:
+        target, design = whitened.triangle[:, -1], whitened.triangle[:, :-1]
+        unearned = float(target @ target - ((target - design @ proposal.change) ** 2).sum())
         # The last step was never checked, and may have left the field's domain.
         estimate = estimate._replace(
             xs=estimate.xs - estimate.shift,
@@ -293,6 +317,9 @@ def settle(
         # A parameter that only the length of the last step held back is not known exactly.
         endless = np.full(width, np.inf)
         proposal = solve(whitened.triangle, estimate.parameters, inside, (-endless, endless))
+    # Below zero a root is flat, and nothing measured would pull a hidden state back.
+    levels = np.asarray(estimate.xs)[:, record.hidden & under_roots(structure, terms)]
+    sunk = bool((levels.min(0) < -_SUNK * levels.max(0)).any())
     end = np.asarray(whitened.covariance), np.asarray(whitened.mean)
     return Fit(
         structure,
@@ -305,7 +332,8 @@ def settle(
         np.asarray(whitened.triangle),
         corrected,
         end,
-        erratic=bool(unchecked and estimate.deviance > lowest + _RUNAWAY),
+        erratic=bool(unchecked and estimate.deviance > lowest + _RUNAWAY) or sunk,
+        unearned=unearned,
     )
 
 

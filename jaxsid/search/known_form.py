@@ -50,7 +50,7 @@ def fit_known_form(
     ]
     for start in [{}, *_scattered(structure, free, seed)]:
         trials.append(settle(structure, record, start, xs, noise, iterations=_TRIAL_STEPS))
-        trials.sort(key=rank)
+        trials.sort(key=lambda trial: rank(replace(trial, unearned=0.0)))
         if len(trials) > _FINALISTS and trials[_FINALISTS].deviance - trials[0].deviance < 0.5:
             break
     finals = [_finished(trial) for trial in trials[:_FINALISTS]]
@@ -62,8 +62,8 @@ def fit_known_form(
             trial = settle(structure, record, start, xs, noise, hopeless=best.deviance + _TIE)
             finals += [trial] * (trial.deviance < best.deviance + _TIE)
     best = min([*finals, *trials[:1]], key=rank)
-    least = best.deviance
-    ties = [fit for fit in finals if abs(fit.deviance - least) < _TIE] or [best]
+    least = rank(best)[-1]
+    ties = [fit for fit in finals if abs(rank(fit)[-1] - least) < _TIE] or [best]
     # People write their equations so that the constants are positive.
     best = min(ties, key=lambda fit: (sum(fit.values[s] < 0 for s in free), fit.deviance))
     others = [t for t in trials[: 2 * _FINALISTS] if t.deviance > least + 10 and best.imperfect]
@@ -71,8 +71,8 @@ def fit_known_form(
 
 
 def rank(fit: Fit) -> tuple[bool, bool, float]:
-    """Sorts by deviance, with erratic fits and then failed ones last."""
-    return not np.isfinite(fit.deviance), fit.erratic, fit.deviance
+    """Sorts by the deviance that was earned, with erratic fits and then failed ones last."""
+    return not np.isfinite(fit.deviance), fit.erratic, fit.deviance + fit.unearned
 
 
 def _finished(trial: Fit) -> Fit:

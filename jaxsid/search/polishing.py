@@ -32,7 +32,7 @@ def polished(fit: Fit, horizon: float | None = None, starts: Sequence[Fit] = ())
     Process noise forgives an error that builds up slowly, such as that of a frequency. Shooting
     forbids it over stretches of twice the horizon. The noise levels stay as they were, and the
     distance between the two estimates is added to the standard errors. Shooting begins from
-    `fit`, and from any other `starts` with the same terms.
+    `fit`, and from any `starts`, which are fits of the known form alone.
     """
     record, longest = fit.record, longest_stretch(fit.record)
     if not (0 < fit.size <= LARGE and (fit.loose_states or fit.heavy or starts)):
@@ -46,12 +46,11 @@ def polished(fit: Fit, horizon: float | None = None, starts: Sequence[Fit] = ())
     before = forecast(fit, horizon).error(horizon)
     noise = np.outer([1, 0, 0], before * record.scale**2 + record.least_noise)
     best, least = fit, _GAIN * before
-    for start in [fit, *(start for start in starts if start.terms == fit.terms)]:
+    for start in [fit, *starts]:
         xs = fit.xs if start is fit else start.xs[start.record.at_samples][record.sample]
-        shot = settle(
-            fit.structure, cut, start.values, xs, noise, iterations=20 if fit.terms else 60
-        )
-        if not np.isfinite(shot.deviance):
+        values = fit.values | dict.fromkeys(fit.terms, 0.0) | start.values
+        shot = settle(fit.structure, cut, values, xs, noise, iterations=20 if fit.terms else 60)
+        if shot.erratic or not np.isfinite(shot.deviance):
             continue
         estimate = fit.estimate._replace(parameters=shot.estimate.parameters, xs=shot.estimate.xs)
         moved = estimate.parameters - fit.estimate.parameters

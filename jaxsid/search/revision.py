@@ -17,7 +17,7 @@ from .terms import ProgramField
 _TOLERANCE = 3e-3
 # A measurement this many standard deviations from all the others is an outlier.
 _OUTLIER = 5.0
-# The median of few residuals may be far too small, so it is raised by this over their number.
+# The quartile of few residuals may be far too small, so it is raised by this over their number.
 _FEW, _LEAST_UNIT = 10.0, 0.5
 
 
@@ -96,8 +96,10 @@ def _outliers(fit: Fit) -> np.ndarray:
     # An outlier drags the curve, and so makes its neighbours look wrong too.
     dragging = np.where(record.excluded, 0, apart)
     peaks = dragging >= np.maximum(np.roll(dragging, 1, 0), np.roll(dragging, -1, 0))
-    # Outliers inflate the fitted noise, and hide behind it. They leave the median as it was.
-    usual = np.ma.median(np.ma.array(dragging, mask=~record.used), axis=0).filled(1) / 0.6745
+    # Outliers inflate the fitted noise, and hide behind it. They hardly move a quartile. The
+    # residuals of a state that rests at zero say nothing of the noise.
+    telling = [column[column > 0.02] for column in dragging.T]
+    usual = np.array([np.quantile(column, 0.75) / 1.15 if column.size else 1 for column in telling])
     unit = np.clip(usual * (1 + _FEW / np.maximum(record.sizes.counts, 1)), _LEAST_UNIT, 1)
     return np.where(record.excluded, apart > _OUTLIER - 1, peaks & (apart > _OUTLIER * unit))
 

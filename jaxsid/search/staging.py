@@ -19,6 +19,7 @@ from .fitting import Fit, refit, settle
 from .growth import first_functions, grow
 from .guessing import guess_unknowns
 from .known_form import fit_known_form, rank
+from .polishing import polished
 from .record import Record, Samples
 from .structure import Structure, structure_of
 from .verdict import choose
@@ -45,7 +46,7 @@ def run_search(
     base = first_functions(structure, knowledge) if structure.directions else []
     search, whole = _opened(structure, experiment, knowledge, seed, progress)
     fitted = {symbol.name for symbol in search.best.constants if symbol.name in knowledge.guesses}
-    if fitted and search.fits and search.best.imperfect:
+    if fitted and search.fits and (search.best.imperfect or search.best.stalled):
         guesses = {name: value for name, value in knowledge.guesses.items() if name not in fitted}
         unguided = replace(knowledge, guesses=guesses)
         margin = max(_MISLED, _MISLED_BY_ROW * search.best.record.rows)
@@ -53,7 +54,7 @@ def run_search(
             other = _opened(
                 structure_of(experiment, unguided), experiment, unguided, seed, progress
             )
-            if other[0].best.deviance < search.best.deviance - margin:
+            if rank(other[0].best)[-1] < rank(search.best)[-1] - margin:
                 search, whole = other
     if structure.directions:
         grow(search, base, knowledge, progress, screen)
@@ -91,8 +92,11 @@ def _opened(
     else:
         progress("fitting the known form")
         fit, ties, others = fit_known_form(structure, record, xs, noise, knowledge, seed)
-        search = Search(_finite(fit), others, ties)
+        # On a real rig the likeliest constants need not be those that follow the record best.
+        shot = polished(_finite(fit), starts=others).shot if others else None
+        search = Search(_finite(fit), [shot] if shot else [], ties)
         search.offer(fit)
+        search.champions.append(fit)
     return search, None if part is None else whole
 
 

@@ -173,3 +173,110 @@ def test_a_long_record_is_searched_in_part_and_fitted_whole(measure, assert_find
     report = jaxsid.identify(xs, ts)
     assert_finds(report, equations, rel=0.01)
     assert np.std(report.estimates[0] - measure(equations, [2.5, 0], ts)) < 0.003
+
+
+@pytest.mark.parametrize("rows", [[0], [1], [-1], [-3], [-2, -1], [9, 10, 11]], ids=str)
+def test_outliers_at_the_ends_and_in_bursts_change_no_term(rows, measure, assert_finds):
+    equations = {"x": "x_t", "x_t": "-x - 0.5*x**3 - 0.1*x_t"}
+    positions = measure(equations, [2, 0], TS, noise=0.02)[:, 0]
+    positions[rows] += 6
+    report = jaxsid.identify(positions, TS, order=2, degree=3)
+    assert_finds(report, equations, rel=0.05)
+    assert sorted(outlier.time for outlier in report.outliers) == sorted(TS[rows])
+
+
+def test_an_outlier_among_few_samples_is_found(measure, assert_finds):
+    growth, ts = {"x": "0.6*x - 0.006*x**2"}, np.arange(19.0)
+    xs = measure(growth, [2], ts, noise=0.02)
+    xs[9] += 40
+    report = jaxsid.identify(xs, ts, degree=2)
+    assert_finds(report, growth, rel=0.05)
+    assert [outlier.time for outlier in report.outliers] == [9]
+
+
+def test_readings_that_repeat_through_rounding_are_no_misfit(measure, assert_finds):
+    cooling, ts = {"x": "1.1 - 0.05*x"}, np.linspace(0, 150, 600)
+    report = jaxsid.identify(np.round(measure(cooling, [90], ts)), ts)
+    assert_finds(report, cooling, rel=0.03)
+    assert report.warnings == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damping_survives_in_runs_far_shorter_than_a_swing(seed, measure, assert_finds):
+    equations, ts = {"x": "x_t", "x_t": "-4*x - 0.3*x_t"}, np.linspace(0, 1, 8)
+    rng = np.random.default_rng(seed)
+    runs = [measure(equations, start, ts)[:, 0] for start in rng.uniform(-2, 2, (150, 2))]
+    runs = [run + 0.01 * rng.normal(size=8) for run in runs]
+    assert_finds(jaxsid.identify(runs, ts, order=2, degree=3), equations, rel=0.1)
+
+
+def test_an_input_that_is_on_or_off_leaves_no_doubt(assert_finds):
+    ts = np.arange(300) / 5
+    heater, xs = np.sin(0.5 * ts) + np.sin(0.83 * ts) > 0, [20.0]
+    for on in heater[:-1]:
+        rest = (6 + 4 * on) / 0.3
+        xs.append(rest + (xs[-1] - rest) * np.exp(-0.3 / 5))
+    xs = np.random.default_rng(0).normal(xs, 0.05)
+    report = jaxsid.identify(xs, ts, inputs={"u": 1.0 * heater}, hold=True)
+    assert_finds(report, {"x": "6 + 4*u - 0.3*x"}, rel=0.02)
+    assert report.warnings == {}
+    assert "Doubtful" not in str(report)
+
+
+@pytest.mark.parametrize("given", [{"equations": {"x": "-k*sqrt(x)"}}, {"terms": ["sqrt(x)"]}])
+def test_a_tank_may_run_empty(given, assert_finds):
+    levels = np.random.default_rng(0).normal(np.maximum(2 - 0.1 * TS, 0) ** 2, 0.01)
+    assert_finds(jaxsid.identify(levels, TS, **given), {"x": "-0.2*sqrt(x)"}, rel=0.01)
+
+
+def test_a_poor_guess_does_no_harm(xs):
+    form = FORM | {"y": "x*y/m - c*y"}
+    report = jaxsid.identify(xs, TS, equations=form, constants={"m": -3000, "a": 1e-5})
+    assert_within_errors(report, {"a": 1.1, "b": 0.4, "c": 0.8, "m": 5}, rel=0.02)
+
+
+def test_a_start_that_the_data_contradict_is_refused(xs):
+    with pytest.raises(jaxsid.DataError, match="start gives x = 0, but"):
+        jaxsid.identify(xs, TS, equations=FORM, start={"x": 0})
+
+
+def test_a_constant_that_enters_squared_comes_out_positive(measure):
+    positions = measure({"x": "v", "v": "-4*x - 0.1*v"}, [1, 0], TS, noise=0.01)[:, 0]
+    report = jaxsid.identify(positions, TS, order=2, equations={"x": "-w^2*x - c*x_t"})
+    assert_within_errors(report, {"w": 2, "c": 0.1}, rel=0.02)
+
+
+def test_rates_that_can_trade_places_are_reported_as_two_solutions():
+    made = 1 - (0.2 * np.exp(-0.8 * TS) - 0.8 * np.exp(-0.2 * TS)) / (0.2 - 0.8)
+    made = np.random.default_rng(0).normal(made, 0.005)
+    form, start = {"x": "k2*b", "a": "-k1*a", "b": "k1*a - k2*b"}, {"a": 1, "b": 0}
+    report = jaxsid.identify(made, TS, equations=form, start=start)
+    assert sorted(report.constants.values()) == pytest.approx([0.2, 0.8], rel=0.03)
+    assert "Another solution fits as well: k1 = " in report.warnings["not-identifiable"]
+
+
+@pytest.mark.parametrize("first", [0, 1000])
+def test_a_forcing_is_found_on_any_clock(first, measure):
+    ts, spring = first + TS, {"x": "v", "v": "-2*x - 0.3*v + 1.5*cos(1.7*t + 2)"}
+    form = {"x": "-k*x - c*x_t + F*cos(w*t + p)"}
+    report = jaxsid.identify(measure(spring, [1, 0], ts, 0.01)[:, 0], ts, order=2, equations=form)
+    found = report.constants
+    assert [found["k"], found["c"], found["w"]] == pytest.approx([2, 0.3, 1.7], rel=0.02)
+    force = found["F"] * np.cos(found["w"] * ts + found["p"])
+    np.testing.assert_allclose(force, 1.5 * np.cos(1.7 * ts + 2), atol=0.05)
+
+
+def test_a_long_record_with_a_hidden_state_is_fitted_whole(measure):
+    ts = np.linspace(0, 200, 9000)
+    prey = measure(PREDATION, [8, 1.5], ts, noise=0.05)[:, 0]
+    report = jaxsid.identify(prey, ts, equations=FORM, start={"y": 1.5})
+    assert_within_errors(report, RATES, rel=0.03)
+
+
+def test_filtering_twice_to_save_memory_changes_nothing(xs, monkeypatch):
+    kept = jaxsid.identify(xs, TS, equations=FORM)
+    monkeypatch.setattr("jaxsid.solvers.whitening._KEPT", 0)
+    monkeypatch.setattr("jaxsid.solvers.whitening._KEPT_BY_NODE", 0)
+    again = jaxsid.identify(xs, TS, equations=FORM)
+    assert again.constants == pytest.approx(kept.constants, rel=1e-9)
+    np.testing.assert_allclose(again.estimates[0], kept.estimates[0], rtol=1e-9)
