@@ -93,7 +93,12 @@ def influenza(path):
 
 def tanks(path):
     rows = pd.read_csv(path).dropna(subset="yEst")
-    ts, form = 4.0 * np.arange(len(rows)), dict(h="d*u - a*sqrt(h)", x="b*sqrt(h) - c*sqrt(x)")
+    # Both tanks overflow at 10, the upper into the lower, and the pump has a dead zone.
+    form = {
+        "h": "d*u - o - a*sqrt(h) - max(h - 10, 0)/4",
+        "x": "b*sqrt(h) + e*max(h - 10, 0) - c*sqrt(x) - max(x - 10, 0)/4",
+    }
+    ts = 4.0 * np.arange(len(rows))
     pump, second_pump = ({"u": rows[name].to_numpy()} for name in ("uEst", "uVal"))
     report = jaxsid.identify(rows["yEst"].to_numpy(), ts, inputs=pump, equations=form)
     # The second record's hidden level is unknown, so it starts as the first one's did.

@@ -56,7 +56,7 @@ class Contest:
         fit, failures = best, 0
         while fit is not None and failures < 2:
             self._enter(fit)
-            failed = self.error(fit) > 3 * self.error(self._leader) + 10 * self.negligible
+            failed = self.error(fit) > 2 * self.error(self._leader) + 10 * self.negligible
             failures = (failures + 1) * failed
             # Far from any likely size, several terms go at once.
             child = smaller(fit, 1 + len(fit.terms) // (20 if fit.size <= LARGE else 4))
@@ -125,13 +125,14 @@ class Contest:
             # The leader's terms were picked on these very data, which flatters it as BIC says.
             flattery = max(complexity(self._leader) - complexity(fit), 0) / best.record.rows
             return excess.mean() <= self.negligible + (_RELATIVE + flattery) * least + chance
-        # Here the likelihood is sound. It yields only to a champion that forecasts far better, or
-        # where nothing is at stake.
+        # Here the likelihood is sound. It yields only where nothing is at stake, or to far better
+        # forecasts: a champion's, or any if process noise may have hidden an overfit.
         likeliest, *others = self._sound
         ahead = [
             other
             for other in others
-            if other in self._champions and self.error(other) < self.error(likeliest) / 2
+            if (best.loose_states or other in self._champions)
+            and self.error(other) < self.error(likeliest) / 2
         ]
         standard = min(ahead, key=self.error, default=likeliest)
         return np.abs(errors[fit] - errors[standard]).mean() <= self.negligible

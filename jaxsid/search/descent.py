@@ -15,6 +15,8 @@ from .terms import Term
 MARGIN = 3.0
 _ROUNDS = 12
 _REVISIONS = 3
+# A descent that grows back after this many comparisons by forecast would only go on doing so.
+_CONTESTS = 2
 # An imperfect model with more terms than this in one direction must earn them by its forecasts.
 CROWDED = 6
 
@@ -84,6 +86,7 @@ class Search:
 
     def descend(self, blocks: Blocks, thorough: bool = True) -> None:
         """Survey and refit until no block of candidates improves the best fit."""
+        contests = 0
         for count in range(_ROUNDS):
             before = self.best
             for block in blocks(before):
@@ -96,6 +99,8 @@ class Search:
                 if frozenset(self.best.terms) in self.contested:
                     break
                 self._simplify()
+                if (contests := contests + 1) == _CONTESTS:
+                    break
             if done or (count > 1 and {*self.best.terms} == {*before.terms}):
                 break
         self.champions.append(self.best)
