@@ -54,7 +54,8 @@ def polished(fit: Fit, horizon: float | None = None, starts: Sequence[Fit] = ())
             continue
         estimate = fit.estimate._replace(parameters=shot.estimate.parameters, xs=shot.estimate.xs)
         moved = estimate.parameters - fit.estimate.parameters
-        covariance = fit.covariance + np.outer(moved, moved)
+        # The report multiplies the covariance by the correlation time.
+        covariance = fit.covariance + np.outer(moved, moved) / fit.correlation
         trial = replace(fit, estimate=estimate, covariance=covariance, shot=shot)
         # Over many short stretches the fitted first states alone would flatter any parameters.
         unaided = replace(trial, estimate=estimate._replace(xs=fit.estimate.xs))
