@@ -4,10 +4,12 @@ import itertools
 from typing import Any
 
 import numpy as np
+import sympy
 
 from ..models.formula import derivative, evaluate
 from ..numerics.errors import DataError
 from .experiment import Experiment, Knowledge
+from .fitting import under_roots
 from .record import Record, Samples
 from .structure import Structure
 
@@ -15,6 +17,8 @@ from .structure import Structure
 LEAST_STEPS = 5
 # The samples that show how fast a run begins.
 _EARLY = 4
+# In standard deviations of the noise.
+_FAR_BELOW = 6.0
 
 
 def check_count(samples: Samples, structure: Structure) -> None:
@@ -63,6 +67,12 @@ def into_domain(
         parts = [formula, *(derivative(formula, state) for state in structure.states)]
         return np.asarray(~np.isfinite(evaluate(parts, values, np)).all(axis=0))
 
+    # The fit takes a root below zero as zero, which is meant for noise alone.
+    for state in np.flatnonzero(under_roots(structure, ()) & samples.measured.any(0)):
+        if (lowest := xs[:, state]).min() < -(_FAR_BELOW * spread + 0.01 * record.scale)[state]:
+            root = sympy.sqrt(structure.states[state])
+            place = _place(structure, samples, xs, root, int(lowest.argmin()))
+            raise DataError(f"a root in the equations is undefined {place}; check that column")
     for what, formula in formulas:
         if not formula.free_symbols <= {*variables, *guesses}:
             continue

@@ -11,7 +11,7 @@ from ..models.formula import evaluate
 from ..solvers.whitening import whiten
 from .candidates import continuous
 from .families import monomials
-from .fitting import Fit
+from .fit import Fit
 from .survey import Survey
 
 _PROBES = 500

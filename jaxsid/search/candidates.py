@@ -9,7 +9,7 @@ import numpy as np
 from ..models.formula import evaluate
 from . import families
 from .families import REQUESTED_PRICE, Priced, Values, monomials, times
-from .fitting import Fit
+from .fit import Fit
 from .residuals import dependent_variables
 from .shortlist import shortlist
 from .structure import Structure, never_negative

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .fitting import Fit
+from .fit import Fit
 from .forecasting import forecast, longest_stretch, period
 from .polishing import LARGE, polished, useful_horizon
 from .simpler import by_size, complexity, plainer, smaller

@@ -8,7 +8,8 @@ import sympy
 
 from ..models.equations import Equations
 from ..models.formula import derivative, evaluate
-from .fitting import Fit, settle
+from .fit import Fit
+from .fitting import settle
 from .invariant_constraint import constrain, nearest_conserving
 from .simple_ratios import rounded_invariants
 from .structure import Structure, as_vector

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from .choice import Contest
-from .fitting import Fit, refit
+from .fit import Fit
+from .fitting import refit
 from .revision import revise
 from .survey import Choice, Survey, surveys
 from .terms import Term

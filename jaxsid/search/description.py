@@ -10,7 +10,8 @@ from .conserving import Named, as_equations, with_invariants
 from .descent import Search
 from .experiment import Knowledge
 from .finding import Explanation
-from .fitting import Fit, under_roots
+from .fit import Fit
+from .fitting import under_roots
 from .forecasting import forecast, period
 from .polishing import polished
 

@@ -7,7 +7,7 @@ import sympy
 
 from ..models.formula import derivative, evaluate
 from .conserving import Named
-from .fitting import Fit
+from .fit import Fit
 from .residuals import dependent_variables
 from .survey import Choice, Survey
 

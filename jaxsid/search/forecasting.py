@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from ..solvers.quadrature import inputs_at
 from ..solvers.whitening import whiten, whitened_rows
-from .fitting import Fit
+from .fit import Fit
 from .record import PIECE, Record
 from .revision import linearised
 from .terms import ProgramField

@@ -12,7 +12,7 @@ from .candidates import FEW_VARIABLES, continuous, in_blocks, involved, unusual_
 from .descent import Search
 from .experiment import Knowledge
 from .families import Priced, Shape, Values, monomials, times
-from .fitting import Fit
+from .fit import Fit
 from .guessing import requested_shapes
 from .structure import Structure
 from .terms import Term

@@ -11,7 +11,7 @@ import sympy
 from ..models.formula import derivative, evaluate
 from .experiment import Knowledge
 from .families import REQUESTED_PRICE, Shape
-from .fitting import Fit
+from .fit import Fit
 from .record import Record
 from .structure import Structure, user_constant
 from .terms import Constant

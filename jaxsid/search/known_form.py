@@ -11,7 +11,8 @@ import sympy
 from ..models.formula import derivative
 from .experiment import Knowledge
 from .families import periods
-from .fitting import Fit, settle
+from .fit import Fit, constants_of
+from .fitting import settle
 from .guessing import within
 from .record import Record
 from .structure import Structure
@@ -43,7 +44,9 @@ def fit_known_form(
     seed: int,
 ) -> Optima:
     """Fit the constants without a guess from several starts, and the others from their guesses."""
-    free = [symbol for symbol in structure.constants if symbol.name not in knowledge.guesses]
+    free = [
+        symbol for symbol in constants_of(structure, ()) if symbol.name not in knowledge.guesses
+    ]
     trials = [
         _tuned_in(structure, record, xs, noise, frequency, start)
         for frequency, start in _forcings(structure, record, xs, free)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .fitting import Fit, settle
+from .fit import Fit
+from .fitting import settle
 from .forecasting import Forecasts, forecast, longest_stretch, period
 
 # Forecasts are compared as far ahead as it takes their error to grow by this much.

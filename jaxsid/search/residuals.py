@@ -4,7 +4,7 @@ import numpy as np
 import sympy
 
 from ..information.screening import dependence_test
-from .fitting import Fit
+from .fit import Fit
 
 # Long records are thinned to this many rows, and short ones padded, so that one shape is compiled.
 _ROWS = 1024

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..solvers.quadrature import COHERENCE, hermite, step_errors
-from .fitting import Fit, settle
+from .fit import Fit
+from .fitting import settle
 from .record import PIECE, Record
 from .terms import ProgramField
 

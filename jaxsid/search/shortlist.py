@@ -7,7 +7,7 @@ import numpy as np
 
 from ..models.formula import evaluate
 from ..numerics.subset import best_subset
-from .fitting import Fit
+from .fit import Fit
 from .revision import linearised
 from .terms import Term, padded_width
 

@@ -8,7 +8,8 @@ from sympy import cos, sin
 from ..models.formula import evaluate
 from .candidates import BLOCK, terms_of, usable
 from .families import DEGREE_PRICE, WAVE_PRICE, monomials
-from .fitting import Fit, refit
+from .fit import Fit
+from .fitting import refit
 from .pricing import flat_price
 from .survey import Choice, Survey
 from .terms import Term

@@ -15,7 +15,8 @@ from .excerpt import excerpt
 from .experiment import Experiment, Knowledge
 from .families import Priced
 from .first_guess import first_guess
-from .fitting import Fit, refit, settle
+from .fit import Fit
+from .fitting import refit, settle
 from .growth import first_functions, grow
 from .guessing import guess_unknowns
 from .known_form import fit_known_form, rank

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..numerics.subset import best_subset
 from ..solvers.whitening import whiten
-from .fitting import Fit, constants_of
+from .fit import Fit, constants_of
 from .pricing import CONSTANT_PRICE, entry_price
 from .terms import Term, Vector, assemble
 

@@ -9,7 +9,8 @@ from ..models.formula import derivative
 from .candidates import BLOCK, terms_of
 from .descent import MARGIN, Search
 from .families import DEGREE_PRICE, Priced, Shape, times
-from .fitting import Fit, refit
+from .fit import Fit
+from .fitting import refit
 from .pricing import CONSTANT_PRICE, entry_price
 from .survey import Choice, Survey, tightened
 from .terms import Direction, Term

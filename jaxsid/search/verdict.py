@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from .descent import CROWDED, MARGIN, Search, crowded
-from .fitting import Fit, refit
+from .fit import Fit
+from .fitting import refit
 from .forecasting import forecast, period
 from .simpler import by_size, smaller
 from .survey import Choice

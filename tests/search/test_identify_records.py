@@ -280,3 +280,13 @@ def test_filtering_twice_to_save_memory_changes_nothing(xs, monkeypatch):
     again = jaxsid.identify(xs, TS, equations=FORM)
     assert again.constants == pytest.approx(kept.constants, rel=1e-9)
     np.testing.assert_allclose(again.estimates[0], kept.estimates[0], rtol=1e-9)
+
+
+def test_a_root_of_a_state_that_is_truly_negative_is_refused(xs):
+    with pytest.raises(jaxsid.DataError, match=r"a root in the equations is undefined .* x = -"):
+        jaxsid.identify(xs - 3, TS, equations=FORM | {"x": "a*sqrt(x) - b*x*y"})
+
+
+def test_a_constant_may_multiply_only_what_is_missing(xs):
+    report = jaxsid.identify(xs, TS, equations=FORM | {"x": "a*x + (y + e)*..."}, degree=1)
+    np.testing.assert_allclose(report.model(np.array([5.0, 2.0])), [1.5, 0.4], rtol=0.03)
