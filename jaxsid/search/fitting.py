@@ -19,6 +19,7 @@ from .structure import Structure
 from .terms import Term, Vector, assemble
 
 _ITERATIONS = 40
+_MANY_ROWS = 30_000
 # The spread of the prior that anchors each step of a constant, in units of its size.
 _LOOSEST = 10.0
 # A fit that is still unsettled this far above its lowest deviance is erratic.
@@ -91,8 +92,8 @@ def settle(
         0 * xs if hindsight is None else hindsight,
     )
     estimate, count = begin(Point(*point)), 0
-    # Each state brings noise levels that creep towards their best.
-    settled = SETTLED * max(len(record.scale) / 4, 1)
+    # Noise levels creep towards their best, and many states or rows make that show for long.
+    settled = SETTLED * max(len(record.scale) / 4, record.rows / _MANY_ROWS, 1)
     last: Any = None
     lowest = np.inf
     for count in range(1, iterations + 1):

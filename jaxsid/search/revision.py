@@ -17,7 +17,7 @@ from .terms import ProgramField
 # The quadrature's error over one step may be this share of the noise.
 _TOLERANCE = 3e-3
 # A measurement this many standard deviations from all the others is an outlier.
-_OUTLIER = 5.0
+_OUTLIER, _CHANCE = 5.0, 0.1
 # The quartile of few residuals may be far too small, so it is raised by this over their number.
 _FEW, _LEAST_UNIT = 10.0, 0.5
 
@@ -102,7 +102,9 @@ def _outliers(fit: Fit) -> np.ndarray:
     telling = [column[column > 0.02] for column in dragging.T]
     usual = np.array([np.quantile(column, 0.75) / 1.15 if column.size else 1 for column in telling])
     unit = np.clip(usual * (1 + _FEW / np.maximum(record.sizes.counts, 1)), _LEAST_UNIT, 1)
-    return np.where(record.excluded, apart > _OUTLIER - 1, peaks & (apart > _OUTLIER * unit))
+    # Among very many measurements, chance reaches further.
+    bar = max(_OUTLIER, np.sqrt(2 * np.log(record.rows / _CHANCE)))
+    return np.where(record.excluded, apart > bar - 1, peaks & (apart > bar * unit))
 
 
 def revise(fit: Fit) -> Fit:

@@ -16,7 +16,7 @@ from .experiment import Experiment, Knowledge
 from .families import Priced
 from .first_guess import first_guess
 from .fit import Fit
-from .fitting import refit, settle
+from .fitting import settle
 from .growth import first_functions, grow
 from .guessing import guess_unknowns
 from .known_form import fit_known_form, rank
@@ -108,8 +108,11 @@ def _extended(search: Search, whole: _Raw, base: list[Priced]) -> Search:
     loose = np.maximum(found.estimate.noise, noise * [[0], [0], [1e-2]])
     steps = 2 if record.sizes.counts.all() else 6
     rough = _finite(settle(found.structure, record, found.values, xs, loose, iterations=steps))
-    coefficients = {term: rough.values[term] for term in rough.terms}
-    fit = min(rough, refit(rough, coefficients, np.asarray(found.estimate.noise)), key=rank)
+    record, noise = replace(record, magnitude=rough.xs**2), np.array(found.estimate.noise)
+    if not found.loose_states:
+        # What the excerpt could not rule out, the whole record soon would.
+        noise[2] *= (len(found.record) / len(record)) ** 2
+    fit = min(rough, settle(found.structure, record, rough.values, rough.xs, noise), key=rank)
     search = Search(fit, ties=search.ties)
     search.offer(fit)
     search.budget = found.size if found.imperfect else np.inf

@@ -25,7 +25,9 @@ def rivals(search: Search, chosen: Fit, compared: Iterable[Fit]) -> list[Fit]:
     """The best models of the sizes next to the chosen one's, by rising size."""
     best = search.best
     known = by_size(chosen, search.fits.values()) | {fit.size: fit for fit in [*compared, chosen]}
-    if min(known) == chosen.size and (fit := smaller(chosen, iterations=5)):
+    if min(known) == chosen.size and (
+        fit := smaller(chosen, iterations=3 if chosen.record.large else 5)
+    ):
         known[fit.size] = fit
     larger = [
         choice
