@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
 from ..numerics.least_squares import solve_triangle
+from ..numerics.status import Result
 from .base import AbstractRegression, Regression
 
 
@@ -27,12 +28,20 @@ class Thresholded(AbstractRegression):
     threshold: Float[Array, ""] = eqx.field(converter=_as_threshold)
 
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:
-        prior = problem.prior
+        prior, triangle = problem.prior, problem.triangle
 
         def prune(state: tuple[Array, Array]) -> tuple[Array, Array]:
             keep, _ = state
-            values = solve_triangle(problem.triangle, keep, prior.lower, prior.upper)[0]
+            values, covariance, result = solve_triangle(triangle, keep, prior.lower, prior.upper)
             dropped = keep & ~prior.forced & (jnp.abs(values) < self.threshold)
-            return keep & ~dropped, jnp.any(dropped)
+            # Refitting costs no more misfit than zeroing, which bounds how far the rest can move.
+            # If none can reach the threshold, the pass that would confirm it is saved.
+            lost = jnp.sum((triangle[:, :-1] * values * dropped).sum(1) ** 2)
+            variances = covariance.diagonal()
+            safe = jnp.abs(values) - jnp.sqrt(lost * variances) > self.threshold
+            final = (result == Result.successful) & jnp.all(
+                ~keep | ((variances > 0) & (safe | dropped))
+            )
+            return keep & ~dropped, jnp.any(dropped) & ~final
 
         return lax.while_loop(lambda state: state[1], prune, (problem.mask, jnp.array(True)))[0]

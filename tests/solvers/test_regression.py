@@ -39,9 +39,7 @@ def test_coefficients_and_errors_are_those_of_ordinary_least_squares(samples):
     np.testing.assert_allclose(solution.stats["residual"], misfits.sum() / np.sum(dxs**2))
 
 
-@pytest.mark.parametrize("threshold", [0.002, 0.2, 5.0, 1e3])
-def test_thresholding_matches_the_plain_loop(threshold):
-    xs, dxs = record()
+def assert_thresholds_like_the_plain_loop(xs, dxs, threshold, atol):
     design, expected = monomials(xs), np.zeros((10, 3))
     for i in range(3):
         keep = np.ones(10, bool)
@@ -50,8 +48,21 @@ def test_thresholding_matches_the_plain_loop(threshold):
             expected[keep, i] = np.linalg.lstsq(design[:, keep], dxs[:, i])[0]
             keep = np.abs(expected[:, i]) >= threshold
     solution = fit(Unstructured(Polynomial(3, 2)), Derivatives(xs, dxs), Thresholded(threshold))
-    np.testing.assert_allclose(solution.model.coefficients, expected, atol=1e-11)
+    np.testing.assert_allclose(solution.model.coefficients, expected, atol=atol)
     np.testing.assert_array_equal(solution.stats["mask"], expected.ravel() != 0)
+
+
+@pytest.mark.parametrize("threshold", [0.002, 0.2, 5.0, 1e3])
+def test_thresholding_matches_the_plain_loop(threshold):
+    assert_thresholds_like_the_plain_loop(*record(), threshold, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_terms_that_fall_only_once_others_have_gone_are_dropped(seed):
+    # Far from the origin the columns nearly repeat, so each drop moves the rest.
+    rng = np.random.default_rng(seed)
+    xs, dxs = rng.normal(2, 0.5, (80, 3)), rng.normal(size=(80, 3))
+    assert_thresholds_like_the_plain_loop(xs, dxs, rng.uniform(0.2, 1), atol=1e-9)
 
 
 def test_masked_rows_and_parameters_are_left_out():
