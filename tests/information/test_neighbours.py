@@ -47,7 +47,7 @@ def test_radii_equal_brute_force(samples, columns, k, seed, spread, share):
 @given(**clouds)
 def test_every_radius_that_a_strip_settles_is_exact(columns, halo, seed, spread, share):
     ranks = cloud(700, columns, seed, spread, share)
-    found = np.asarray(strips_of(list(ranks.T[1:]), jnp.zeros(700, jnp.int32), 3, halo))
+    found = np.asarray(strips_of(list(ranks.T[1:]), jnp.zeros(700, jnp.int32), 3, halo, None))
     assert (found > 0).mean() > 0.5
     np.testing.assert_array_equal(found[found > 0], brute_force(ranks, 3)[found > 0])
 
