@@ -113,7 +113,7 @@ class Search:
     def _affords(self, fit: Fit) -> bool:
         """Past the budget, each term must cut the errors of an equation tenfold."""
         gain = (self.best.deviance - fit.deviance) / fit.record.sizes.counts.max()
-        return not fit.imperfect or fit.size <= self.budget + max(gain, 0) / np.log(100)
+        return not fit.imperfect or bool(fit.size <= self.budget + max(gain, 0) / np.log(100))
 
     def _simplify(self) -> None:
         """Take the simplest model that forecasts, and from now on allow few more terms."""

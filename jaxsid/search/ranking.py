@@ -80,4 +80,5 @@ def rank_terms(
     )
     if stride > 1:
         table = dependence(dxs, terms, k, corrected)
-    return Ranking(np.asarray(table), np.where(np.isnan(table), np.nan, p_value), len(rows))
+    scores = np.asarray(table)
+    return Ranking(scores, np.where(np.isnan(scores), np.nan, p_value), len(rows))
