@@ -57,10 +57,7 @@ def _relation(fit: Fit) -> Any:
         ),
         default=0,
     )
-    noise = (
-        np.sqrt(fit.estimate.noise[0] + fit.estimate.noise[1] * record.sizes.magnitude)
-        / record.scale
-    )
+    noise = np.sqrt(fit.usual_variances) / record.scale
     precision = max(
         5 * float(noise[record.sizes.counts > 0].mean()) / np.sqrt(len(record.at_samples)), 1e-6
     )
@@ -164,13 +161,16 @@ def _inseparable(fit: Fit) -> list[str]:
 
 def _twin(fit: Fit, ties: Sequence[Fit]) -> str | None:
     """Constants far from the fit's that other starts led to, and that fit as well."""
+    if fit.terms or not ties:
+        return None
     along, _ = _probes(fit)
     errors = np.sqrt(fit.covariance.diagonal() * fit.correlation)
 
     def field(values: dict[Any, float]) -> np.ndarray:
         return np.array(evaluate((entry for _, entry in fit.structure.offset), along | values, np))
 
-    for tie in () if fit.terms else ties:
+    own = field(fit.values)
+    for tie in ties:
         # The sign of a hidden state, or a whole turn of a phase, makes no other solution.
         moved = [
             symbol
@@ -178,8 +178,7 @@ def _twin(fit: Fit, ties: Sequence[Fit]) -> str | None:
             if abs(abs(tie.values[symbol]) - abs(fit.values[symbol]))
             > _APART * error + 0.05 * abs(fit.values[symbol])
         ]
-        own, other = field(fit.values), field(tie.values)
-        if moved and ((own - other).std(1) > 0.05 * own.std(1)).any():
+        if moved and ((own - field(tie.values)).std(1) > 0.05 * own.std(1)).any():
             return ", ".join(f"{symbol} = {tie.values[symbol]:.3g}" for symbol in moved)
     return None
 

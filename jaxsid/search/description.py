@@ -76,9 +76,7 @@ def _estimates(named: Named, redundancy: float) -> dict[str, Any]:
     fixed, growing, process = np.asarray(fit.estimate.noise)
     # A part that no measurement could show is reported as absent.
     spread = growing * (record.magnitude.max(0) - record.magnitude.min(0))
-    slight = spread < (fixed + growing * record.sizes.magnitude) * 20 / np.sqrt(
-        record.sizes.counts + 1
-    )
+    slight = spread < fit.usual_variances * 20 / np.sqrt(record.sizes.counts + 1)
     fixed, growing = fixed + slight * growing * record.sizes.magnitude, growing * ~slight
     unseen = np.where(record.sizes.counts > 0, 1, np.nan)
     covariance, (last, mean) = named.covariance * redundancy, fit.end

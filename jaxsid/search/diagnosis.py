@@ -43,7 +43,7 @@ def poor_fit(fit: Fit, error: float) -> str | None:
         return None
     states, record = fit.structure.states, fit.record
     # Rounding errors do depend on the state, and are correlated.
-    variances = fit.estimate.noise[0] + fit.estimate.noise[1] * record.sizes.magnitude
+    variances = fit.usual_variances
     rounded = (variances < 1.5 * record.least_noise) & (
         error * record.scale**2 < 3 * variances
     ).any()

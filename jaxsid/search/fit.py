@@ -100,6 +100,12 @@ class Fit:
         return work / np.sqrt(self.record.sizes.starts)
 
     @property
+    def usual_variances(self) -> Float[np.ndarray, " dim"]:
+        """The variance of a measurement of each state, at that state's usual size."""
+        fixed, growing, _ = np.asarray(self.estimate.noise)
+        return fixed + growing * np.asarray(self.record.sizes.magnitude)
+
+    @property
     def heavy(self) -> bool:
         """Whether noise that grows with the signal is large enough to excuse a real misfit."""
         record, (fixed, growing, _) = self.record, np.asarray(self.estimate.noise)

@@ -93,9 +93,10 @@ def _opened(
     else:
         progress("fitting the known form")
         fit, ties, others = fit_known_form(structure, record, xs, noise, knowledge, seed)
+        fit = _finite(fit)
         # On a real rig the likeliest constants need not be those that follow the record best.
-        shot = polished(_finite(fit), starts=others).shot if others else None
-        search = Search(_finite(fit), [shot] if shot else [], ties)
+        shot = polished(fit, starts=others).shot if others else None
+        search = Search(fit, [shot] if shot else [], ties)
         search.offer(fit)
         search.champions.append(fit)
     return search, None if part is None else whole
