@@ -2,27 +2,26 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
+from jaxtyping import Float
 
 from ..formulas.evaluate import evaluate
 from ..models.families import monomials
-from ..models.terms import Term, forms
+from ..models.terms import forms
 from ..search.posterior import Member, Posterior
 from ..search.score import Fit
 from .next_start import nearby
 
+Fields = Float[np.ndarray, "states probes"]
 _PROBES = 400
 _MOST_MONOMIALS = 130
 # How much wider than usual the first states and the constants may range in a test of what is known.
 _WIDER = 100.0
 # Constants that differ by this many standard errors are another solution.
 _APART = 5.0
-# A warning is due if models with this much probability differ by this share of the field, in this
-# part of the box around the data. In much of that box the data make them agree.
-_LIKELY, _DIFFERENT, _PART = 0.1, 0.1, 0.1
 
 
 def not_identifiable(posterior: Posterior, advice: Callable[[], str]) -> str | None:
@@ -39,75 +38,69 @@ def not_identifiable(posterior: Posterior, advice: Callable[[], str]) -> str | N
             f"Another solution fits as well: {twin}. Choose between them with guesses or bounds "
             "in constants=, or measure another state."
         )
-    if (
-        fit.terms
-        and (relation := _relation(fit, conserving=posterior.chosen is not fit)) is not None
-    ):
+    if fit.terms and (relation := _relation(fit, posterior.chosen is not fit)) is not None:
         return (
             f"The data stay on {relation} = 0, so other equations fit them as well, and these are "
             f"only the simplest. {advice()}"
         )
-    if rival := _rival(posterior):
+    if rival := Disagreement().among(posterior):
         return f"{rival} {advice()}"
     return None
 
 
-def _rival(posterior: Posterior) -> str | None:
-    """The likeliest of the models that give another field near the data, if those are likely."""
-    fit, rng = posterior.free, np.random.default_rng(0)
-    points = {z: rng.uniform(*nearby(data), _PROBES) for z, data in fit.visited.items()}
-    points |= {u: rng.choice(fit.visited[u], _PROBES) for u in fit.problem.space.inputs}
+@dataclass(frozen=True)
+class Disagreement:
+    """When other likely models deserve a warning.
 
-    def field(member: Member) -> np.ndarray:
-        numbers = fit.numbers | {
-            key: value for key, value in member.values.items() if isinstance(key, sympy.Symbol)
-        }
-        parts = [
-            (1.0, member.problem.space.offset),
-            *((member.values[term], term.vector) for term in member.terms),
-        ]
-        entries = [(row, factor, entry) for factor, vector in parts for row, entry in vector]
-        total = np.zeros((len(fit.problem.space.states), _PROBES))
-        for (row, factor, _), values in zip(
-            entries, evaluate((e for *_, e in entries), points | numbers, np), strict=True
-        ):
-            total[row] += factor * values
-        return total
+    Attributes:
+        likely: They have this much probability together,
+        share: and each differs by this share of the field,
+        part: in this part of the box around the data. In much of that box the data make them agree.
+    """
 
-    def differs(other: np.ndarray) -> bool:
-        # Quantiles, so that a pole or a steep corner does not decide.
-        gap, size = np.quantile(np.abs(np.nan_to_num([other - own, own])), 1 - _PART, axis=2)
-        return bool((gap > _DIFFERENT * size).any())
+    likely: float = 0.1
+    share: float = 0.1
+    part: float = 0.1
 
-    own, weights = field(posterior.members[0]), posterior.weights
-    pairs = [
-        (m, w)
-        for m, w in zip(posterior.members, weights, strict=True)
-        if w > 1e-3 and differs(field(m))
-    ]
-    if (doubt := sum(weight for _, weight in pairs)) < _LIKELY:
-        return None
-    rival, chosen = pairs[0][0], posterior.members[0]
-    new, lost = (
-        _listed(a, [t for t in a.terms if not forms([t]) <= forms(b.terms)])
-        for a, b in [(rival, chosen), (chosen, rival)]
-    )
-    change = (
-        f"{new} in place of {lost}" if new and lost else f"{new} as well" if new else f"no {lost}"
-    )
-    return (
-        f"Models that behave differently near these data have {100 * doubt:.0f} % of the "
-        f"probability. The likeliest has {change}."
-    )
+    def between(self, own: Fields, other: Fields) -> bool:
+        """Whether two fields differ. Quantiles, so that no pole or steep corner decides."""
+        gap, size = np.quantile(np.abs(np.nan_to_num([other - own, own])), 1 - self.part, axis=2)
+        return bool((gap > self.share * size).any())
+
+    def among(self, posterior: Posterior) -> str | None:
+        """The likeliest of the models with another field near the data, if those are likely."""
+        fit, chosen, rng = posterior.free, posterior.members[0], np.random.default_rng(0)
+        points = {z: rng.uniform(*nearby(data), _PROBES) for z, data in fit.visited.items()}
+        points |= {u: rng.choice(fit.visited[u], _PROBES) for u in fit.problem.space.inputs}
+        points |= fit.numbers
+        own, pairs = _field(chosen, points), zip(posterior.members, posterior.weights, strict=True)
+        rivals = [(m, w) for m, w in pairs if w > 1e-3 and self.between(own, _field(m, points))]
+        if (doubt := sum(weight for _, weight in rivals)) < self.likely:
+            return None
+        new, lost = _beyond(rivals[0][0], chosen), _beyond(chosen, rivals[0][0])
+        added = f"{new} in place of {lost}" if lost else f"{new} as well"
+        return (
+            f"Models that behave differently near these data have {100 * doubt:.0f} % of the "
+            f"probability. The likeliest has {added if new else f'no {lost}'}."
+        )
 
 
-def _listed(member: Member, terms: Iterable[Term]) -> str:
-    numbers = {
-        key: sympy.Float(value, 3)
-        for key, value in member.values.items()
-        if isinstance(key, sympy.Symbol)
-    }
+def _field(member: Member, points: dict) -> Fields:
+    parts = [(1.0, member.problem.space.offset)]
+    parts += [(member.values[term], term.vector) for term in member.terms]
+    entries = [(row, factor, entry) for factor, vector in parts for row, entry in vector]
+    table = evaluate([entry for *_, entry in entries], points | member.numbers, np)
+    total = np.zeros((len(member.problem.space.states), _PROBES))
+    for (row, factor, _), values in zip(entries, table, strict=True):
+        total[row] += factor * values
+    return total
+
+
+def _beyond(member: Member, other: Member) -> str:
+    """The terms of one model that another lacks, in words."""
+    numbers = {symbol: sympy.Float(value, 3) for symbol, value in member.numbers.items()}
     states = member.problem.space.states
+    terms = [term for term in member.terms if not forms([term]) <= forms(other.terms)]
     shown = ((t.function.alias or t.function.formula, states[t.vector[0][0]]) for t in terms)
     places = sorted(f"{'a constant' if f == 1 else f.xreplace(numbers)} in {x}'" for f, x in shown)
     return " and ".join(places if len(places) <= 4 else [*places[:3], f"{len(places) - 3} more"])
@@ -122,34 +115,22 @@ def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:
     """
     problem, along, rng = fit.problem, fit.probes, np.random.default_rng(0)
     box = {z: rng.uniform(data.min(), data.max(), _PROBES) for z, data in along.items()}
-    moving = [
-        z
-        for z, data in along.items()
-        if np.ptp(data) > 1e-9 * np.abs(data).max() and len(np.unique(data)) > 3
-    ]
-    parts = [
-        part
-        for term in fit.terms
-        for _, entry in term.vector
-        for part in sympy.Add.make_args(entry.expand())
-    ]
-    degrees = (
-        sum(p for b, p in part.as_powers_dict().items() if b in along and p % 1 == 0)
-        for part in parts
-    )
+    varying = (z for z, data in along.items() if np.ptp(data) > 1e-9 * np.abs(data).max())
+    moving = [z for z in varying if len(np.unique(along[z])) > 3]
+    entries = [entry.expand() for term in fit.terms for _, entry in term.vector]
+    powers = [part.as_powers_dict() for entry in entries for part in sympy.Add.make_args(entry)]
+    degrees = (sum(p for z, p in each.items() if z in along and p % 1 == 0) for each in powers)
     noise = np.sqrt(fit.estimate.usual_variance.mean(0)) / problem.scale[: len(problem.counts)]
-    precision = max(
-        5 * float(noise[problem.counts > 0].mean()) / np.sqrt(problem.grid.sampled.sum()), 1e-6
-    )
+    samples = problem.grid.sampled.sum()
+    precision = max(5 * noise[problem.counts > 0].mean() / np.sqrt(samples), 1e-6)
     for order in range(1, int(max([*degrees, 2 * conserving])) + 1):
         functions = [function.formula for function in monomials(tuple(moving), order)]
         if len(moving) < 2 or len(functions) > min(_MOST_MONOMIALS, len(along[moving[0]]) / 3):
             break
         on_data, in_box = (np.array(evaluate(functions, values, np)).T for values in (along, box))
         sizes = np.linalg.norm(in_box, axis=0)
-        whitener = np.linalg.pinv(np.linalg.qr(in_box / sizes, mode="r")) * np.sqrt(
-            _PROBES / len(on_data)
-        )
+        whitener = np.linalg.pinv(np.linalg.qr(in_box / sizes, mode="r"))
+        whitener *= np.sqrt(_PROBES / len(on_data))
         _, thinness, axes = np.linalg.svd(on_data / sizes @ whitener, full_matrices=False)
         if (thin := thinness < min(precision, 0.02)).any():
             weights = _sparsest(whitener @ axes[thin].T)
@@ -157,13 +138,8 @@ def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:
             if np.count_nonzero(weights) > len(moving) + 2 and thinness[-1] > precision / 30:
                 continue
             weights = weights / sizes / (weights / sizes)[np.flatnonzero(weights)[-1]]
-            return sympy.Add(
-                *(
-                    sympy.Float(w, 3) * f if w != 1 else f
-                    for w, f in zip(weights, functions, strict=True)
-                    if w
-                )
-            )
+            pairs = zip(weights, functions, strict=True)
+            return sympy.Add(*(sympy.Float(w, 3) * f if w != 1 else f for w, f in pairs if w))
     return None
 
 
@@ -189,20 +165,14 @@ def _inseparable(fit: Fit) -> list[str]:
     vague = ((errors > 30 * alone) | (alone > 3 * errors)) & (errors > sizes / 2)
     if fit.constants and fit.problem.hidden.any():
         # The priors of its first value and of its process noise would hold a hidden state's scale.
-        start, restart, *rest = fit.system.observation
-        wide = replace(
-            fit.system,
-            observation=type(fit.system.observation)(_WIDER**2 * start, _WIDER**2 * restart, *rest),
-        )
+        usual = fit.system.observation
+        wider = usual._replace(start=_WIDER**2 * usual.start, restart=_WIDER**2 * usual.restart)
+        wide = replace(fit.system, observation=wider)
         noise = fit.point.noise._replace(process=fit.point.noise.process * ~fit.problem.hidden)
         design = wide.filter(fit.point._replace(noise=noise))[0].forwards()[0].triangle[:, :size]
         anchored = np.vstack([np.nan_to_num(design * (sizes + errors)), np.eye(size) / _WIDER])
         vague |= (sizes + errors) * np.linalg.norm(np.linalg.pinv(anchored), axis=1) > sizes / 2
-    return [
-        constant.name
-        for constant in itertools.compress(fit.constants, vague[len(fit.terms) :])
-        if constant.name
-    ]
+    return [c.name for c in itertools.compress(fit.constants, vague[len(fit.terms) :]) if c.name]
 
 
 def _twin(fit: Fit, ties: Iterable[Fit]) -> str | None:
@@ -212,11 +182,8 @@ def _twin(fit: Fit, ties: Iterable[Fit]) -> str | None:
     errors = np.sqrt(fit.estimate.covariance.diagonal() * fit.correlation)
 
     def field(other: Fit) -> np.ndarray:
-        return np.array(
-            evaluate(
-                (entry for _, entry in fit.problem.space.offset), fit.probes | other.numbers, np
-            )
-        )
+        entries = (entry for _, entry in fit.problem.space.offset)
+        return np.array(evaluate(entries, fit.probes | other.numbers, np))
 
     for tie in ties:
         # The sign of a hidden state, or a whole turn of a phase, makes no other solution.

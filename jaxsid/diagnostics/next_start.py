@@ -10,6 +10,7 @@ from ..data.experiment import HostTrajectory
 from ..data.grid import to_grid
 from ..likelihood.lanes import LANES, advance
 from ..likelihood.program_field import assemble
+from ..models.equations import Equations
 from ..models.terms import as_vector
 from ..search.finding import Alternative
 
@@ -49,23 +50,17 @@ def next_start(
     # The steps of the run, as many to one as it takes.
     edges = np.unique(np.linspace(0, len(grid.steps) - 1, _STEPS + 1).round().astype(int))
     steps = np.diff(np.cumsum(grid.steps)[edges])[:, None].repeat(LANES, 1)
-    us = np.stack(
-        [grid.us[at, 2] for at in (edges[:-1], (edges[:-1] + edges[1:] + 1) // 2, edges[1:])], 1
-    )[:, None].repeat(LANES, 1)
+    thirds = np.stack([edges[:-1], (edges[:-1] + edges[1:] + 1) // 2, edges[1:]], 1)
+    us = grid.us[thirds, 2][:, None].repeat(LANES, 1)
     # Points crowd towards the faces of the box, where models differ most.
     spread = np.sin(np.pi / 2 * qmc.Halton(dim, scramble=False).random(LANES + 1)[1:]) ** 2
     starts, paths, weights = bounds[:, 0] + spread * np.ptp(bounds, axis=1), [], []
     for weight, model, covariance in models:
-        states, inputs, constants = (
-            [sympy.Symbol(name) for name in names]
-            for names in (model.states, model.inputs, model.names)
-        )
+        groups = model.states, model.inputs, model.names
+        states, inputs, constants = ([*map(sympy.Symbol, names)] for names in groups)
         field = assemble(states, inputs, as_vector(model.expressions), (), constants)
-        for deviation in deviations(covariance, 2, rng):
-            parameters = np.zeros((LANES, field.field[2].shape[1]))
-            parameters[:, : len(constants)] = np.clip(
-                model.parameters + np.nan_to_num(deviation), *np.reshape(model.bounds, (-1, 2)).T
-            )
+        for draw in drawn(model, np.nan_to_num(deviations(covariance, 2, rng))):
+            parameters = np.tile(np.pad(draw, (0, field.field[2].shape[1] - len(draw))), (LANES, 1))
             paths.append(advance(field, parameters, starts, steps, us, np.full(len(steps), 4)))
             weights.append(weight / 2)
     # Paths count until they leave the neighbourhood of the box, and a start is no use if all do.
@@ -75,10 +70,14 @@ def next_start(
     gains = np.zeros(LANES)
     for weight, path in zip(weights, paths, strict=True):
         variance = noise[0] ** 2 + (noise[1] * path) ** 2 + (1e-3 * reach) ** 2
-        gains += weight * (
-            weights @ np.log1p(np.nansum((paths - path) ** 2 / variance, axis=(1, 3)))
-        )
+        squares = np.nansum((paths - path) ** 2 / variance, axis=(1, 3))
+        gains += weight * (weights @ np.log1p(squares))
     return starts[np.argmax(gains * (weights @ inside.all(1) + 1e-3))]
+
+
+def drawn(model: Equations, moves: Float[np.ndarray, "count n"]) -> Float[np.ndarray, "count n"]:
+    """The model's parameters after each move, within their bounds."""
+    return np.clip(model.parameters + moves, *np.reshape(model.bounds, (-1, 2)).T)
 
 
 def deviations(

@@ -16,20 +16,29 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ..data.grid import Grid
 from ..numerics.any_array import AnyArray
-from ..numerics.gauss_newton import GaussNewton, Minimum
+from ..numerics.gauss_newton import GaussNewton, Minimum, Tree
 from ..numerics.implicit import differentiable_rest, newton_step
 from ..numerics.least_squares import matmul, solve_triangle
 from ..numerics.small import largest
 from ..numerics.variances import rebalance
 from .field import AbstractField, Parameters
 from .filter import Filter, Filtered, SmoothedPath
-from .noise import MEASUREMENT, Noise, Signal
+from .noise import MEASUREMENT, PROCESS, Noise, Signal
 from .observation import Linearised, Observation, revised_signal
 from .transition import AbstractTransition, HermiteSimpson, Nodes
 
 _solve_triangle = jax.jit(solve_triangle)
-# The change in the parameters, their covariance and a `Result`.
-Solve = Callable[[Filtered, Parameters], tuple[Parameters, AnyArray, AnyArray]]
+
+
+class Change(NamedTuple):
+    """A step in the parameters, with their covariance and a `Result`."""
+
+    step: Parameters
+    covariance: Float[AnyArray, "parameters parameters"]
+    result: Int[AnyArray, ""]
+
+
+Solve = Callable[[Filtered, Parameters], Change]
 
 
 class Point(NamedTuple):
@@ -81,9 +90,7 @@ class Bounds(NamedTuple):
     # One step may halve or double a parameter, or move it this far.
     reach: Float[AnyArray, " parameters"]
 
-    def solve(
-        self, filtered: Filtered, parameters: Parameters
-    ) -> tuple[Parameters, AnyArray, AnyArray]:
+    def solve(self, filtered: Filtered, parameters: Parameters) -> Change:
         """The best change within one step's reach, with its covariance and `Result`."""
         xp, triangle = parameters.__array_namespace__(), filtered.triangle
         down = xp.maximum(self.reach, xp.maximum(parameters / 2, -parameters))
@@ -91,10 +98,8 @@ class Bounds(NamedTuple):
         box = xp.maximum(self.lower - parameters, -down), xp.minimum(self.upper - parameters, up)
         # Parameters that the data cannot separate would otherwise run off together.
         anchors = xp.diag(xp.append(0.1 / (up + down + 1e-30), 0))[:-1].astype(triangle.dtype)
-        change, covariance, result = _solve_triangle(
-            xp.vstack([triangle, anchors]), self.free, *box
-        )
-        return xp.asarray(change), xp.asarray(covariance), xp.asarray(result)
+        solution = _solve_triangle(xp.vstack([triangle, anchors]), self.free, *box)
+        return Change(*map(xp.asarray, solution))
 
 
 @dataclass(frozen=True)
@@ -134,9 +139,8 @@ class StateSpace:
         """The filter at `point`, and the noise that it works with."""
         around = self.observation.linearise(self.grid, point.noise, point.xs, point.signal)
         setting = self.field, self.transition, self.grid, self.scale, self.length or len(point.xs)
-        return Filter(
-            *setting, point.xs, point.parameters, point.hindsight, around.variances
-        ), around
+        path = point.xs, point.parameters, point.hindsight
+        return Filter(*setting, *path, around.variances), around
 
     def linearise(self, point: Point, solve: Solve | None = None) -> Estimate:
         """Filter, solve for the parameters, smooth the states, and rebalance the noise."""
@@ -153,16 +157,14 @@ class StateSpace:
         # The parameters have absorbed part of the noise that would otherwise be seen (REML).
         inflation = 1.0
         if self.limits is not None:
-            inflation = (observed.sum() / xp.maximum(observed.sum() - fitted, 1)).astype(
-                change.dtype
-            )
+            spare = xp.maximum(observed.sum() - fitted, 1)
+            inflation = (observed.sum() / spare).astype(change.dtype)
         pulls = _pulls(around, smoothed, inflation)
         noise, pace, unsettled = self._rebalanced(point, around, pulls)
         signal = point.signal and revised_signal(point.noise, around, smoothed)
         hindsight = self._hindsight(point.noise, pulls, smoothed)
-        target = Point(
-            point.xs + smoothed.shift, point.parameters + change, noise, hindsight, signal, pace
-        )
+        moved = point.xs + smoothed.shift, point.parameters + change
+        target = Point(*moved, noise, hindsight, signal, pace)
 
         # The deviance holds only near the path. Until that has settled, the way that it has still
         # to go is added, as in Fletcher's exact penalty.
@@ -183,9 +185,8 @@ class StateSpace:
         seen = xp.where(observed, smoothed.reading_shift**2 / around.variances.measurement, 0).sum()
         measured = observed.any(0)
         unmeasured = xp.concatenate([~measured, xp.ones(len(self.scale) - len(measured), bool)])
-        usual = largest(
-            xp.where(measured, around.usual.mean(0) / self.scale[: len(measured)] ** 2, 0)
-        )
+        shares = around.usual.mean(0) / self.scale[: len(measured)] ** 2
+        usual = largest(xp.where(measured, shares, 0))
         hidden = smoothed.shift**2 / (usual * self.scale**2 + smoothed.variance)
         return seen + xp.where(unmeasured & self.grid.sampled[:, None], hidden, 0).sum()
 
@@ -201,10 +202,8 @@ class StateSpace:
             pace = 0 * old if point.pace is None else point.pace[name]
             new, paces[name] = rebalance(old, pace, seen, expected, limit=30.0)
             # A variance too small to matter stays where it can still grow back.
-            new = xp.maximum(
-                new,
-                xp.minimum(30 * old, 3e-3 * (expected > 0) / xp.where(expected > 0, expected, 1)),
-            )
+            slight = 3e-3 * (expected > 0) / xp.where(expected > 0, expected, 1)
+            new = xp.maximum(new, xp.minimum(30 * old, slight))
             least, most = self.limits.get(name, (0, np.inf))
             new = xp.where(old > 0, xp.clip(new, least**2, most**2), 0).astype(old.dtype)
             levels[name] = xp.sqrt(xp.where(old > 0, new, 1)) * (old > 0)
@@ -219,9 +218,7 @@ class StateSpace:
     def _hindsight(self, noise: Noise, pulls: dict[str, Pull], smoothed: SmoothedPath) -> Nodes:
         xp, levels = smoothed.shift.__array_namespace__(), noise.levels
         # Hindsight also tells of each run's first state, which is no error of the model's.
-        work = sum(
-            (levels[n] ** 2 * pulls[n].expected).sum() for n in levels if n not in MEASUREMENT
-        )
+        work = sum((levels[n] ** 2 * pulls[n].expected).sum() for n in PROCESS if n in levels)
         work = work / (2 * len(self.scale) * self.grid.fresh.sum()).astype(self.scale.dtype)
         before, after = (smoothed.shift - past for past in (smoothed.filtered, smoothed.predicted))
         return (xp.roll(before, 1, 0) + after) / 2 * work**2 / (1 + work**2)
@@ -235,21 +232,15 @@ class StateSpace:
         if self.bounds is not None:
             problem = replace(self, bounds=self.bounds._replace(free=errors > 0))
 
-        def solve(
-            filtered: Filtered, parameters: Parameters
-        ) -> tuple[Parameters, AnyArray, AnyArray]:
+        def solve(filtered: Filtered, parameters: Parameters) -> Change:
+            products = matmul(filtered.triangle.T, filtered.triangle)
+            products = products.at[:, -1].set(filtered.products)
             moved = parameters - point.parameters
-            products = (
-                matmul(filtered.triangle.T, filtered.triangle).at[:, -1].set(filtered.products)
-            )
             change = newton_step(products, estimate.covariance, estimate.result, moved)
-            return change, estimate.covariance, estimate.result
+            return Change(change, estimate.covariance, estimate.result)
 
         def shifted(offsets: Point) -> Point:
-            noise = {
-                name: level * jnp.exp(getattr(offsets.noise, name))
-                for name, level in levels.items()
-            }
+            noise = {name: levels[name] * jnp.exp(offsets.noise.levels[name]) for name in levels}
             return Point(
                 point.xs + spread * offsets.xs,
                 point.parameters + jnp.where(errors > 0, units * offsets.parameters, 0),
@@ -261,20 +252,15 @@ class StateSpace:
         def step(offsets: Point) -> Point:
             start = shifted(offsets)
             end = problem.linearise(start, solve).target
-            growth = {
-                name: jnp.where(
-                    level > 0,
-                    (end.noise.levels[name] - start.noise.levels[name])
-                    / jnp.where(level > 0, level, 1),
-                    -getattr(offsets.noise, name),
-                )
-                for name, level in levels.items()
-            }
+            growth = {}
+            for name, level in levels.items():
+                moved = end.noise.levels[name] - start.noise.levels[name]
+                share = moved / jnp.where(level > 0, level, 1)
+                growth[name] = jnp.where(level > 0, share, -offsets.noise.levels[name])
+            change = (end.parameters - start.parameters) / units
             return Point(
                 (end.xs - start.xs) / spread,
-                jnp.where(
-                    errors > 0, (end.parameters - start.parameters) / units, -offsets.parameters
-                ),
+                jnp.where(errors > 0, change, -offsets.parameters),
                 jax.tree.map(jnp.negative, offsets.noise)._replace(**growth),
                 (end.hindsight - start.hindsight) / spread,
                 jax.tree.map(jnp.subtract, end.signal, start.signal),
@@ -302,14 +288,14 @@ def between(start: Point, end: Point, share: ArrayLike) -> Point:
     def ratio(old: AnyArray, new: AnyArray) -> AnyArray:
         return old * (xp.where(old > 0, new, 1) / xp.where(old > 0, old, 1)) ** share
 
-    moved = jax.tree.map(
-        lambda old, new: old + share * (new - old),
-        start._replace(pace=None, signal=None),
-        end._replace(pace=None, signal=None),
-    )
-    pace = jax.tree.map(lambda each: share * each, end.pace)
-    # New weights need not lower the deviance, so a step that is cut back all but keeps the old.
-    signal = jax.tree.map(lambda old, new: old + share**4 * (new - old), start.signal, end.signal)
-    return moved._replace(
-        signal=signal, noise=jax.tree.map(ratio, start.noise, end.noise), pace=pace
+    def moved(old: Tree, new: Tree, share: ArrayLike = share) -> Tree:
+        return jax.tree.map(lambda old, new: old + share * (new - old), old, new)
+
+    return Point(
+        *moved((start.xs, start.parameters), (end.xs, end.parameters)),
+        jax.tree.map(ratio, start.noise, end.noise),
+        moved(start.hindsight, end.hindsight),
+        # New weights need not lower the deviance, so a step that is cut back all but keeps the old.
+        moved(start.signal, end.signal, share**4),
+        jax.tree.map(lambda each: share * each, end.pace),
     )

@@ -34,6 +34,11 @@ class Noise(NamedTuple):
     tails: Float[AnyArray, " 8"] | None = None
 
     @property
+    def parts(self) -> tuple[tuple[bool, ...] | None, ...]:
+        """Which of its levels are above zero."""
+        return tuple(None if level is None else tuple(level > 0) for level in self)
+
+    @property
     def levels(self) -> dict[str, AnyArray]:
         """The standard deviations that are present, by name."""
         named = ((name, getattr(self, name)) for name in (*MEASUREMENT, *PROCESS))

@@ -9,7 +9,7 @@ biology, so those of waves, kinks and odd powers of signed variables are a judge
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from sympy import Abs, cos, exp, log, sign, sin, sqrt, tanh
 from .terms import Constant, Function, times
 
 Data = Mapping[sympy.Symbol, np.ndarray]
+Factors = tuple[sympy.Symbol, ...]
 # By degree. Each further degree is a fifth as common.
 _MONOMIAL_RATES = (0.26, 1.19, 0.69, 0.04)
 # Where a variable takes both signs, a mirror symmetry often leaves the cube and not the square.
@@ -51,67 +52,50 @@ def monomials(
     A variable with a centre is measured from there. Its zero is then arbitrary, so each power of
     it brings the lower ones along.
     """
-    shifted, count = {z: z - centre for z, centre in centres}, len(variables)
+    shifted = {z: z - centre for z, centre in centres}
 
     def formula(factors: Iterable[sympy.Symbol]) -> sympy.Expr:
         return functools.reduce(times, (shifted.get(z, z) for z in factors), sympy.S.One)
 
-    found = []
-    for order in range(degree + 1):
-        members = math.comb(count + order - 1, order)
-        for factors in itertools.combinations_with_replacement(variables, order):
-            odd = order >= 3 and not signed.isdisjoint(factors)
-            rate = (_SIGNED_CUBIC_RATE if odd else _MONOMIAL_RATES[min(order, 3)]) / 5 ** max(
-                order - 3, 0
-            )
-            cost = price(members + 1, rate)
-            if own in variables and order and count > 1:
-                share, holding = _OWN_SHARES[min(order, 3)], math.comb(count + order - 2, order - 1)
-                cost = (
-                    price(holding + 1, rate * share)
-                    if own in factors
-                    else price(members - holding, rate * (1 - share))
-                )
-            lower = {
-                part for size in range(order) for part in itertools.combinations(factors, size)
-            }
-            # A power comes with the one below it, or two below where the variable has both signs.
-            raised = [z for z in dict.fromkeys(factors) if factors.count(z) > 1]
-            parents = [
-                p
-                for p in lower
-                if p
-                and (
-                    not raised
-                    or any(
-                        _without(factors, z, n) == p for z in raised for n in (1, 1 + (z in signed))
-                    )
-                )
-            ]
-            # An input changes how fast a plant moves far less often than it pushes it.
-            if modulated := 0 < sum(z in inputs for z in factors) < order:
-                parents = [tuple(z for z in factors if z not in inputs)]
-            fixed = [z for z in factors if z not in shifted]
-            found.append(
-                Function(
-                    formula(factors),
-                    cost + 2 * modulated,
-                    premises=(("an arbitrary zero", 4.0),) * (len(fixed) < order),
-                    divisors=frozenset(map(formula, parents)),
-                    orphan_price=(order > 1)
-                    * (_ORPHAN_POWER if raised or modulated else _ORPHAN_PRODUCT),
-                    implied=frozenset(
-                        formula(p) for p in lower if [z for z in p if z not in shifted] == fixed
-                    ),
-                    alias=functools.reduce(times, factors, sympy.S.One),
-                )
-            )
-    return tuple(found)
+    def monomial(factors: Factors) -> Function:
+        order, fixed = len(factors), [z for z in factors if z not in shifted]
+        lower = {part for size in range(order) for part in itertools.combinations(factors, size)}
+        # A power comes with the one below it, or two below where the variable has both signs.
+        raised = [z for z in dict.fromkeys(factors) if factors.count(z) > 1]
+        parents = {_without(factors, z, n) for z in raised for n in (1, 1 + (z in signed))} or lower
+        # An input changes how fast a plant moves far less often than it pushes it.
+        if modulated := 0 < sum(z in inputs for z in factors) < order:
+            parents = {tuple(z for z in factors if z not in inputs)}
+        implied = (part for part in lower if [z for z in part if z not in shifted] == fixed)
+        return Function(
+            formula(factors),
+            _monomial_price(factors, variables, signed, own) + 2 * modulated,
+            premises=(("an arbitrary zero", 4.0),) * (len(fixed) < order),
+            divisors=frozenset(map(formula, parents - {()})),
+            orphan_price=(order > 1) * (_ORPHAN_POWER if raised or modulated else _ORPHAN_PRODUCT),
+            implied=frozenset(map(formula, implied)),
+            alias=functools.reduce(times, factors, sympy.S.One),
+        )
+
+    orders = (itertools.combinations_with_replacement(variables, n) for n in range(degree + 1))
+    return tuple(map(monomial, itertools.chain(*orders)))
 
 
-def _without(
-    factors: tuple[sympy.Symbol, ...], z: sympy.Symbol, count: int
-) -> tuple[sympy.Symbol, ...]:
+def _monomial_price(
+    factors: Factors, variables: Factors, signed: frozenset[sympy.Symbol], own: sympy.Symbol | None
+) -> float:
+    order, count = len(factors), len(variables)
+    members, odd = math.comb(count + order - 1, order), order >= 3 and signed.intersection(factors)
+    rate = (_SIGNED_CUBIC_RATE if odd else _MONOMIAL_RATES[min(order, 3)]) / 5 ** max(order - 3, 0)
+    if not (own in variables and order and count > 1):
+        return price(members + 1, rate)
+    share, holding = _OWN_SHARES[min(order, 3)], math.comb(count + order - 2, order - 1)
+    if own in factors:
+        return price(holding + 1, rate * share)
+    return price(members - holding, rate * (1 - share))
+
+
+def _without(factors: Factors, z: sympy.Symbol, count: int) -> Factors:
     return factors[: factors.index(z)] + factors[factors.index(z) + count :]
 
 
@@ -149,9 +133,8 @@ def _resolves_a_wave(values: np.ndarray) -> bool:
 
 def _angle(z: sympy.Symbol, data: np.ndarray, degrees: bool = False) -> tuple[str, float]:
     """The premise that z is an angle. One that is never negative is far more often an amount."""
-    return f"{z} is an angle in {'degrees' if degrees else 'radians'}", (
-        3.0 if data.min() < 0 else 10.0
-    ) + 5 * degrees
+    unit = "degrees" if degrees else "radians"
+    return f"{z} is an angle in {unit}", (3.0 if data.min() < 0 else 10.0) + 5 * degrees
 
 
 def waves(values: Data, count: int) -> list[Function]:
@@ -189,10 +172,8 @@ def transcendentals(values: Data, count: int) -> list[Function]:
     for (y, first), (z, second) in itertools.combinations(values.items(), 2):
         if _resolves_a_wave(first - second):
             both = _angle(y, first), _angle(z, second)
-            found += [
-                Function(wave(y - z), price(count, rate), both)
-                for wave, rate in [(sin, 0.5), (cos, 0.1)]
-            ]
+            found.append(Function(sin(y - z), price(count, 0.5), both))
+            found.append(Function(cos(y - z), price(count, 0.1), both))
     for z, data in values.items():
         if np.abs(data).max() < 30 and np.ptp(data) > 0.2:
             found += [Function(exp(z), price(count, 0.002)), Function(exp(-z), price(count, 0.004))]
@@ -231,9 +212,7 @@ _FAMILIES = {
     "binding": (0.011, lambda y, z, k: [1 / (k + y * z)]),
 }
 # A family in some variables, the (lower, upper, reach) of each constant, and their guesses.
-Outline = tuple[
-    str, tuple[sympy.Symbol, ...], list[tuple[float, float, float]], Iterable[Sequence[float]]
-]
+Outline = tuple[str, Factors, list[tuple[float, float, float]], Iterable[Sequence[float]]]
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -245,33 +224,22 @@ def _member(family: str, variables: tuple[sympy.Symbol, ...], copy: int, constan
 
 
 def shapes(
-    values: Data,
-    count: int,
-    cycles: Mapping[sympy.Symbol, list[float]],
-    fitted: Iterable[sympy.Symbol],
+    values: Data, count: int, cycles: Mapping[sympy.Symbol, list[float]], fitted: Container
 ) -> Iterator[Shape]:
     """Each family's members whose constants are `fitted`, and one more. `cycles` are periods."""
-    fitted = set(fitted)
     for family, variables, ranges, guesses in _outlines(values, cycles):
+        members = 1 if family == "forcing" else math.comb(count, len(variables))
         for copy in itertools.count():
             label, symbols, forms = _member(family, variables, copy, len(ranges))
-            constants = tuple(
-                Constant(s, 1.0, *own) for s, own in zip(symbols, ranges, strict=True)
-            )
-            premise = (
-                label,
-                price(
-                    1 if family == "forcing" else math.comb(count, len(variables)),
-                    _FAMILIES[family][0],
-                ),
-            )
+            pairs = zip(symbols, ranges, strict=True)
+            constants = tuple(Constant(symbol, 1.0, *own) for symbol, own in pairs)
+            premises = ((label, price(members, _FAMILIES[family][0])),)
             functions = tuple(
-                Function(form, price(len(forms), 0.5), (premise,), constants) for form in forms
+                Function(f, price(len(forms), 0.5), premises, constants) for f in forms
             )
-            yield Shape(
-                functions, constants, [] if symbols[0] in fitted else [*map(tuple, guesses)]
-            )
-            if symbols[0] not in fitted:
+            new = symbols[0] not in fitted
+            yield Shape(functions, constants, [*map(tuple, guesses)] if new else [])
+            if new:
                 break
 
 
@@ -286,61 +254,27 @@ def _outlines(values: Data, cycles: Mapping[sympy.Symbol, list[float]]) -> Itera
         if low > -0.01 * high:
             yield "saturation", (z,), [(max(1e-6 * top, -2 * low), 1e3 * top, 0)], knees
         # Around zero, a narrow knee would single out the few samples that fall on it.
-        yield (
-            "hill2",
-            (z,),
-            [((top * (0.01 if low < 0 < high else 1e-4)) ** 2, 1e3 * top**2, 0)],
-            knees**2,
-        )
+        narrowest = top * (0.01 if low < 0 < high else 1e-4)
+        yield "hill2", (z,), [(narrowest**2, 1e3 * top**2, 0)], knees**2
         if low > 0:
-            yield (
-                "hill",
-                (z,),
-                [(1e-4 * top, 1e2 * top, 0), (0.5, 12, 1)],
-                [(c, 4.0) for c in centres],
-            )
+            ranges = [(1e-4 * top, 1e2 * top, 0), (0.5, 12, 1)]
+            yield "hill", (z,), ranges, [(centre, 4.0) for centre in centres]
             yield "power", (z,), [(-6, 6, 0.5)], [(-0.5,), (0.5,), (1.5,), (2.5,)]
         if low < 0 < high:
-            yield (
-                "tanh",
-                (z,),
-                [(1e-3 / span, 1e3 / span, 0)],
-                np.geomspace(3, 24, 4)[:, None] / span,
-            )
+            yield "tanh", (z,), [(1e-3 / span, 1e3 / span, 0)], np.c_[[3, 6, 12, 24]] / span
         # Far from zero these would overflow.
         if top < 10 * span:
             ranges = [(-60 / span, 60 / span, 0), (low - span, high + span, span / 4)]
-            yield (
-                "sigmoid",
-                (z,),
-                ranges,
-                list(itertools.product(np.array([-12, -4, 4, 12]) / span, centres)),
-            )
-            yield (
-                "exponential",
-                (z,),
-                [(-50 / span, 50 / span, 0)],
-                np.outer([-1, 1], [1, 2.5, 6]).reshape(-1, 1) / span,
-            )
+            slopes, rates = np.array([-12, -4, 4, 12]), np.c_[[-1, -2.5, -6, 1, 2.5, 6]]
+            yield "sigmoid", (z,), ranges, [*itertools.product(slopes / span, centres)]
+            yield "exponential", (z,), [(-50 / span, 50 / span, 0)], rates / span
         if z in cycles:
             yield "forcing", (z,), [(0, np.inf, 0)], [(2 * np.pi / period,) for period in cycles[z]]
         else:
-            yield (
-                "wave",
-                (z,),
-                [(0.1 / span, 100 / span, 0)],
-                np.array([[2], [4], [6], [9], [12]]) / span,
-            )
+            yield "wave", (z,), [(0.1 / span, 100 / span, 0)], np.c_[[2, 4, 6, 9, 12]] / span
     positive = {z: data for z, data in varying.items() if data.min() >= 0}
     for (y, first), (z, second) in itertools.combinations(positive.items(), 2):
-        guesses = list(
-            itertools.product(*(np.array([1, 10]) / data.max() for data in (first, second)))
-        )
-        yield "competition", (y, z), [(0, np.inf, 0)] * 2, guesses
+        weights = (np.array([1, 10]) / data.max() for data in (first, second))
+        yield "competition", (y, z), [(0, np.inf, 0)] * 2, [*itertools.product(*weights)]
         if (top := (first * second).max()) > 0:
-            yield (
-                "binding",
-                (y, z),
-                [(1e-6 * top, 1e3 * top, 0)],
-                top * np.array([[0.03], [0.2], [1]]),
-            )
+            yield "binding", (y, z), [(1e-6 * top, 1e3 * top, 0)], top * np.c_[[0.03, 0.2, 1]]

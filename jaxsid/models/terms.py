@@ -59,6 +59,11 @@ class Function:
     # The formula that a reader would call it, where that is another: x² for (x − 300)².
     alias: sympy.Expr | None = field(default=None, compare=False)
 
+    @property
+    def whole_price(self) -> float:
+        """What it costs in a model that shares none of its premises."""
+        return self.price + sum(price for _, price in self.premises)
+
     @functools.cached_property
     def form(self) -> sympy.Expr:
         """The function, whatever its constants are called and wherever it is centred."""

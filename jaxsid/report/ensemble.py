@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from jaxtyping import Array, Float, Int
 
-from ..diagnostics.next_start import deviations
+from ..diagnostics.next_start import deviations, drawn
 from ..formulas.evaluate import derivative, evaluate
 from ..integrate.simulate import Simulation
 from ..integrate.stepping import MAX_STEPS
@@ -82,14 +82,17 @@ def _band(
     if not 0 < level <= 0.99:
         raise DataError(f"level must be a share above 0 and at most 0.99, not {level}")
     chosen, dim = summary._chosen, len(summary.states)
-    rng, models = np.random.default_rng(whole_number(seed, "seed")), []
-    joint = deviations(covariance, DRAWS, rng)
-    for _, model, own in chosen.models:
-        moves = joint[:, dim:] if model is chosen.model else deviations(own, DRAWS, rng)
-        values = (model.parameters + moves).clip(*np.reshape(model.bounds, (-1, 2)).T)
-        models.append(_loosened(model, chosen.discovered).with_parameters(values))
-    edges = np.cumsum([each.weight for each in chosen.models])[:-1]
-    mixture = _Mixture(tuple(models), np.searchsorted(edges, (np.arange(DRAWS) + 0.5) / DRAWS))
+    rng = np.random.default_rng(whole_number(seed, "seed"))
+    joint, edges = deviations(covariance, DRAWS, rng), np.cumsum([m.weight for m in chosen.models])
+    picks = np.searchsorted(edges[:-1], (np.arange(DRAWS) + 0.5) / DRAWS)
+    # Models that differ only in their parameters are compiled once.
+    forms, form_of = {}, np.zeros(DRAWS, int)
+    for index, (_, model, own) in enumerate(chosen.models):
+        values = drawn(model, deviations(own, DRAWS, rng) if index else joint[:, dim:])
+        place, _, shared = forms.setdefault(model.expressions, (len(forms), model, values))
+        shared[picks == index], form_of[picks == index] = values[picks == index], place
+    models = (_loosened(m, chosen.discovered).with_parameters(v) for _, m, v in forms.values())
+    mixture = _Mixture(tuple(models), form_of)
     spare = STEPS_PER_TIME_CONSTANT * _fastest_rate(chosen.model, central, drive)
     spare = np.clip(spare * np.ptp(drive.grid), *SPARE_STEPS)
     gaps = np.diff(padded(system_of(summary), drive)[0], prepend=drive.grid[0])

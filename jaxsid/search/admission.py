@@ -23,9 +23,8 @@ def check_length(experiment: Experiment, space: ModelSpace) -> None:
     """Refuse a record that leaves nothing over once the known constants are fitted."""
     measured, runs = np.isfinite(experiment.trajectory.xs), len(experiment.runs)
     seen = max(int(measured.any(0).sum()), 1)
-    needed = (
-        max(LEAST_STEPS * bool(space.directions), -(-(len(space.constants) + 2) // seen)) + runs
-    )
+    for_constants = -(-(len(space.constants) + 2) // seen)
+    needed = max(LEAST_STEPS * bool(space.directions), for_constants) + runs
     if (have := int(measured.any(1).sum())) < needed:
         split = f" in {runs} runs" if runs > 1 else ""
         raise DataError(
@@ -73,29 +72,22 @@ def into_domain(problem: Problem, point: Point, knowledge: Knowledge) -> Point:
     def place(formula: sympy.Expr, index: int) -> str:
         run = int(record.run[index])
         values = zip(space.variables, [*xs[index], *record.us[index]], strict=True)
-        shown = ", ".join(
-            f"{symbol} = {value:.6g}" for symbol, value in values if formula.has(symbol)
-        )
-        where = f"row {index - np.searchsorted(record.run, run)}" + (
-            f" of run {run}" if record.run[-1] else ""
-        )
+        shown = ", ".join(f"{z} = {value:.6g}" for z, value in values if formula.has(z))
+        where = f"row {index - np.searchsorted(record.run, run)}"
+        where += f" of run {run}" if record.run[-1] else ""
         return f"on the data at {where} (time {record.ts[index]:.6g}), where {shown}"
 
     # A root is zero below zero, which is meant for noise alone.
-    for state in np.flatnonzero(
-        under_roots(space.states, [e for _, e in space.offset]) & (problem.counts > 0)
-    ):
+    rooted = under_roots(space.states, [entry for _, entry in space.offset])
+    for state in np.flatnonzero(rooted & (problem.counts > 0)):
         if xs[:, state].min() < -(6 * spread + 0.01 * problem.scale)[state]:
             where = place(space.states[state], int(xs[:, state].argmin()))
             raise DataError(f"a root in the equations is undefined {where}; check that column")
     for what, formula in formulas:
         if not formula.free_symbols <= {*space.variables, *guesses}:
             continue
-        inwards = (
-            spread
-            * np.where(xs > np.median(xs, axis=0), -1, 1)
-            * [formula.has(x) for x in space.states]
-        )
+        used = [formula.has(x) for x in space.states]
+        inwards = spread * np.where(xs > np.median(xs, axis=0), -1, 1) * used
         moved = xs
         for distance in (0.5, 1, 2, 3, 4, 5):
             if (bad := undefined(formula, moved)).any():

@@ -59,27 +59,17 @@ def forecast(fit: Fit, horizon: float) -> Forecasts:
 
     substeps = np.ceil(2 * np.nan_to_num(fit.estimate.smoothed.stiffness)).clip(1, 40)
     parameters = np.tile(fit.point.parameters, (LANES, 1))
-    path = advance(
-        field,
-        parameters,
-        fit.xs[starts],
-        grid.steps[nodes] * live,
-        grid.us[nodes],
-        (substeps[nodes] * live).max(1),
-    )
+    steps, parts = grid.steps[nodes] * live, (substeps[nodes] * live).max(1)
+    path = advance(field, parameters, fit.xs[starts], steps, grid.us[nodes], parts)
     low, high, readings = fit.xs.min(0), fit.xs.max(0), path
     escaped = ~(np.abs(path - (low + high) / 2) <= 10 * (high - low + problem.scale))
     if sensor := problem.sensor:
         states = zip((*problem.space.states, *sensor.rates), np.moveaxis(path, -1, 0), strict=True)
         readings = np.stack(evaluate(sensor.readings, dict(states), np), -1)
-    varies = np.where(grid.observed, grid.ys, -np.inf).max(0) > np.where(
-        grid.observed, grid.ys, np.inf
-    ).min(0)
+    measured = np.where(grid.observed, grid.ys, np.nan)
+    varies = np.fmax.reduce(measured) > np.fmin.reduce(measured)
     counted = (grid.observed & ~fit.outlying[: len(clock)])[nodes] & live[..., None] & varies
     # A forecast three standard deviations off has failed, and it does not matter by how much.
     squares = np.fmin(((readings - grid.ys[nodes]) / problem.scale[: len(varies)]) ** 2, 9)
-    return Forecasts(
-        (squares * counted).sum(2) / counted.sum(2),
-        clock[nodes] - clock[starts],
-        bool(escaped[live].any()),
-    )
+    errors = (squares * counted).sum(2) / counted.sum(2)
+    return Forecasts(errors, clock[nodes] - clock[starts], bool(escaped[live].any()))

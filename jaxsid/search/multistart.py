@@ -74,44 +74,33 @@ def _with_guesses(problem: Problem, point: Point, knowledge: Knowledge) -> tuple
     known = root_mean_squares(dict(zip(space.variables, columns, strict=True)))
     known |= {s: knowledge.guesses[s.name] for s in space.constants if s.name in knowledge.guesses}
     unknown = {symbol: 1.0 for symbol in space.constants if symbol not in known}
-    typical = problem.scale[~problem.hidden].mean()
-    unknown |= {
-        space.states[i]: typical for i in hidden if not knowledge.start.get(space.states[i].name)
-    }
+    typical = float(problem.scale[~problem.hidden].mean())
+    unstarted = [space.states[i] for i in hidden if not knowledge.start.get(space.states[i].name)]
+    unknown |= dict.fromkeys(unstarted, typical)
     rates = [(entry, problem.rate * space.states[state]) for state, entry in space.offset]
     sizes = known | balanced_sizes([*rates, *((q, None) for q in space.quantities)], known, unknown)
 
     entries, constants = sympy.Tuple(*(entry for _, entry in space.offset)), {}
     for symbol, constant in space.constants.items():
-        linear = entries.has(symbol) and not any(
-            derivative(entry, symbol).has(symbol) for entry in entries
-        )
+        slopes = (derivative(entry, symbol) for entry in entries)
+        linear = entries.has(symbol) and not any(slope.has(symbol) for slope in slopes)
         even = entries.has(symbol) and entries.xreplace({symbol: -symbol}) == entries
         if even and constant.lower < 0 < min(constant.upper, constant.guess):
             constant = replace(constant, lower=0.0)
-        guess = (
-            constant.guess if symbol.name in knowledge.guesses else constant.within(sizes[symbol])
-        )
-        reach = (3 if linear and not hidden.size else 0.02 if hidden.size else 0.1) * (
-            abs(guess) or 1
-        )
-        constants[symbol] = replace(constant, guess=guess, reach=reach)
+        guessed = symbol.name in knowledge.guesses
+        guess = constant.guess if guessed else constant.within(sizes[symbol])
+        share = 0.02 if hidden.size else 3 if linear else 0.1
+        constants[symbol] = replace(constant, guess=guess, reach=share * (abs(guess) or 1))
 
     xs, size = point.xs.copy(), np.abs([sizes[x] for x in space.states])
     for state in hidden:
         if space.states[state] in unknown:
             xs[~(problem.padded.first & problem.known[state]), state] = size[state]
-    scale, magnitude = (
-        np.where(problem.hidden, size, own) for own in (problem.scale, problem.magnitude)
-    )
-    process = np.where(
-        problem.hidden & (point.noise.process > 0),
-        1e-2 * size * np.sqrt(problem.rate),
-        point.noise.process,
-    )
-    problem = replace(
-        problem, space=replace(space, constants=constants), scale=scale, magnitude=magnitude
-    )
+    scale, magnitude = np.where(problem.hidden, size, [problem.scale, problem.magnitude])
+    wanders = problem.hidden & (point.noise.process > 0)
+    process = np.where(wanders, 1e-2 * size * np.sqrt(problem.rate), point.noise.process)
+    space = replace(space, constants=constants)
+    problem = replace(problem, space=space, scale=scale, magnitude=magnitude)
     return problem, point._replace(xs=xs, noise=point.noise._replace(process=process))
 
 
@@ -130,59 +119,40 @@ class Multistart:
 
     def fit(self, problem: Problem, point: Point, knowledge: Knowledge, seed: int) -> list[Fit]:
         """The best fit, and then the others. Constants that the user guessed start from there."""
-        free = [
-            c.symbol for c in constants_of(problem, ()) if c.symbol.name not in knowledge.guesses
-        ]
+        free = [c.symbol for c in constants_of(problem, ()) if c.name not in knowledge.guesses]
         problem, waves = _forcings(problem, point, free)
-        # A frequency is held at first, or the other constants' errors would move it.
-        tuned = [
-            fit_terms(problem, start, point, steps=self.trial_steps // 2, held=[w])
-            for w, start in waves
-        ]
-        trials = [fit.refit(fit.values, steps=self.trial_steps) for fit in tuned]
+        trials, steps, last = [], self.trial_steps, self.finalists
+        for frequency, start in waves:
+            # A frequency is held at first, or the other constants' errors would move it.
+            tuned = fit_terms(problem, start, point, steps=steps // 2, held=[frequency])
+            trials.append(tuned.refit(tuned.values, steps=steps))
         for start in [{}, *self._scattered(problem, free, seed)]:
-            trials.append(fit_terms(problem, start, point, steps=self.trial_steps))
+            trials.append(fit_terms(problem, start, point, steps=steps))
             trials.sort(key=lambda trial: trial.deviance)
-            if (
-                len(trials) > self.finalists
-                and trials[self.finalists].deviance - trials[0].deviance < 0.5
-            ):
+            if len(trials) > last and trials[last].deviance - trials[0].deviance < 0.5:
                 break
-        finals = [_finished(trial) for trial in trials[: self.finalists]]
+        finals = [_finished(trial) for trial in trials[:last]]
         best = min(finals, key=lambda fit: fit.deviance)
         if problem.hidden.any() and np.isfinite(best.deviance) and not best.loose.any():
             # Seen from one end, the stages of a chain can often trade their rates.
+            hopeless = best.deviance + best.size + self.tie
             for a, b in itertools.islice(itertools.combinations(free, 2), self.starts):
                 start = best.values | {a: best.values[b], b: best.values[a]}
-                finals.append(
-                    fit_terms(problem, start, point, hopeless=best.deviance + best.size + self.tie)
-                )
-        least = min(fit.deviance for fit in finals)
+                finals.append(fit_terms(problem, start, point, hopeless=hopeless))
+        bar = min(fit.deviance for fit in finals) + self.tie
         # People write their equations so that the constants are positive.
-        return sorted(
-            [*finals, *trials[self.finalists : 2 * self.finalists]],
-            key=lambda fit: (
-                sum(fit.values[s] < 0 for s in free)
-                if fit in finals and fit.deviance < least + self.tie
-                else np.inf,
-                fit.deviance,
-            ),
-        )
+        negative = {f: sum(f.values[s] < 0 for s in free) for f in finals if f.deviance < bar}
+        fits = [*finals, *trials[last : 2 * last]]
+        return sorted(fits, key=lambda fit: (negative.get(fit, np.inf), fit.deviance))
 
     def _scattered(self, problem: Problem, free: list[sympy.Symbol], seed: int) -> Iterator[Values]:
         """Starts around the guesses, mostly below: balancing every term overrates the minor."""
         rng, constants = np.random.default_rng(seed), problem.space.constants
         for index in range(1, self.starts if free else 1):
-            factors = (
-                np.exp(rng.normal(-1, 1.2, len(free)))
-                if index > 2
-                else np.full(len(free), 0.2**index)
-            )
-            factors *= np.where(rng.random(len(free)) < 0.3 * (index >= 0.7 * self.starts), -1, 1)
-            yield {
-                s: constants[s].within(constants[s].guess * factor)
-                for s, factor in zip(free, factors, strict=True)
-            }
+            logs = rng.normal(-1, 1.2, len(free)) if index > 2 else index * np.log(0.2)
+            flipped = rng.random(len(free)) < 0.3 * (index >= 0.7 * self.starts)
+            pairs = zip(free, np.exp(logs) * np.where(flipped, -1, 1), strict=True)
+            yield {s: constants[s].within(constants[s].guess * factor) for s, factor in pairs}
 
 
 def _finished(trial: Fit) -> Fit:
@@ -216,12 +186,10 @@ def _forcings(
         speeds += [speed + side * np.pi / np.ptp(data) for speed in speeds[:1] for side in (-1, 1)]
         phases = [s for s in free if s in space.phases and angle.has(s)][:1]
         for phase in phases:
-            constants[phase] = replace(
-                constants[phase], reach=max(max(speeds, default=0) * np.abs(data).max(), 1.0)
-            )
-        for speed, turn in itertools.product(
-            speeds, np.pi * np.array([0.25, 0.75, -0.25, -0.75]) if phases else [0]
-        ):
+            reach = max(max(speeds, default=0) * np.abs(data).max(), 1.0)
+            constants[phase] = replace(constants[phase], reach=reach)
+        turns = np.pi * np.array([0.25, 0.75, -0.25, -0.75]) if phases else [0]
+        for speed, turn in itertools.product(speeds, turns):
             start = {frequency: abs(speed / float(number))} | dict.fromkeys(phases, turn)
             starts.append((frequency, {s: constants[s].within(v) for s, v in start.items()}))
     return replace(problem, space=replace(space, constants=constants)), starts

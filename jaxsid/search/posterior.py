@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import sympy
 from jaxtyping import Float
 
 from ..likelihood.estimation import Point
@@ -14,6 +15,7 @@ from .conserving import conserving
 from .problem import Problem
 from .score import Fit, Values
 from .stepwise import Pool
+from .survey.remainder import Completion
 from .survey.sieve import survey
 from .survey.subsets import WINDOW, Offer, Subsets
 from .variants import plainest_noise
@@ -40,6 +42,11 @@ class Member(NamedTuple):
         """The terms among its parameters."""
         return [key for key in self.values if isinstance(key, Term)]
 
+    @property
+    def numbers(self) -> dict[sympy.Symbol, float]:
+        """The constants among its parameters."""
+        return {key: value for key, value in self.values.items() if not isinstance(key, Term)}
+
 
 @dataclass(frozen=True)
 class Posterior:
@@ -50,6 +57,7 @@ class Posterior:
         members: By rising score. The first has the terms of `free`.
         rivals: Full fits of the nearest other sizes, each with its score.
         ties: Other solutions of a known form.
+        remainders: The first member with what its terms may have left out.
     """
 
     chosen: Fit
@@ -57,6 +65,7 @@ class Posterior:
     members: list[Member]
     rivals: list[tuple[Fit, float]]
     ties: list[Fit] = field(default_factory=list)
+    remainders: list[Completion] = field(default_factory=list)
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, " members"]:
@@ -64,6 +73,11 @@ class Posterior:
         scores = np.array([member.score for member in self.members])
         odds = np.exp((scores.min() - scores) / 2)
         return odds / odds.sum()
+
+    def led_by(self, fit: Fit) -> "Posterior":
+        """With another fit of the first member's terms to report."""
+        first, *others = self.members
+        return replace(self, chosen=fit, free=fit, members=[Member.of(fit, first.score), *others])
 
     def probability(self, term: Term) -> float:
         """That the term belongs."""
@@ -85,17 +99,13 @@ def members_of(
             key = forms(subsets.offers[index].term for index in subset)
             if key not in found:
                 # What has not been fitted in full does not come first.
-                proposal = subsets.proposal(subset)
-                found[key] = Member(
-                    max(score, best + 1), subsets.fit.problem, proposal.values, proposal.covariance
-                )
-    return sorted(
-        (m for m in found.values() if not m.score > best + 2 * WINDOW),
-        key=lambda member: member.score,
-    )
+                *_, values, covariance = subsets.proposal(subset)
+                found[key] = Member(max(score, best + 1), subsets.fit.problem, values, covariance)
+    likely = (member for member in found.values() if not member.score > best + 2 * WINDOW)
+    return sorted(likely, key=lambda member: member.score)
 
 
-def settle(pool: Pool, refits: int = 4) -> Subsets | None:
+def settle(pool: Pool, refits: int = 5) -> Subsets | None:
     """Fit the leading sets around the best fit and its neighbours by size, and give that survey."""
     subsets = pool.survey
     if subsets is None:
@@ -103,71 +113,53 @@ def settle(pool: Pool, refits: int = 4) -> Subsets | None:
     for _ in range(3):
         best, temperature = pool.best, pool.temperature
         if subsets.fit is not best or subsets.temperature != temperature:
-            offers = [o for o in subsets.offers if not any(s in best.numbers for s, _ in o.guess)]
-            offers = [
-                o
-                for o in offers
-                if {c.symbol for c in o.term.function.constants} <= {*best.numbers, *dict(o.guess)}
-            ]
+            offers = [offer for offer in subsets.offers if _fits_beside(offer, best)]
             offers += [Offer(t) for t in subsets.fit.terms if not t.function.constants]
             if (subsets := survey(best, offers, best.point, temperature)) is None:
                 return None
         subsets.surround()
-        ranked = subsets.ranked()
-        for subset in [s for s in ranked if subsets.scores[s] < best.score(temperature) + 4][
-            : refits + 1
-        ]:
+        ranked, scores, own = subsets.ranked(), subsets.scores, {*subsets.own}
+        for subset in [s for s in ranked if scores[s] < best.score(temperature) + 4][:refits]:
             pool.attempt(subsets, subset, best.point)
-        own = {*subsets.own}
-        smaller = next((s for s in ranked if {*s} < own), None)
-        larger = next((s for s in ranked if {*s} > own), None)
-        for nearest in (s for s in (smaller, larger) if s is not None):
-            if not any(
-                len(f.terms) == len(nearest) and f.score(temperature) < subsets.scores[nearest] + 5
-                for f in pool.fits[1:]
-            ):
-                gone = [subsets.offers[index].term for index in subsets.own if index not in nearest]
+        smaller, larger = [s for s in ranked if {*s} < own], [s for s in ranked if {*s} > own]
+        for nearest in smaller[:1] + larger[:1]:
+            alike = (fit for fit in pool.fits[1:] if len(fit.terms) == len(nearest))
+            if not any(fit.score(temperature) < scores[nearest] + pool.doubt for fit in alike):
+                gone = [subsets.offers[index].term for index in own.difference(nearest)]
                 far = (
-                    subsets.scores[nearest]
-                    > best.score(temperature) + best.problem.rows / 4 / temperature
-                )
-                pool.attempt(
-                    subsets,
-                    nearest,
-                    _loosened(best, gone) if far else best.point,
-                    steps=4,
-                    hopeless=np.inf,
-                )
+                    scores[nearest] - best.score(temperature)
+                ) * temperature > best.problem.rows / 4
+                point = _loosened(best, gone) if far else best.point
+                # A rival so far behind needs no exact score.
+                pool.attempt(subsets, nearest, point, steps=4 - far, hopeless=np.inf)
         if pool.best is best:
             break
     return subsets
 
 
+def _fits_beside(offer: Offer, fit: Fit) -> bool:
+    """Whether the offer guesses just those of its constants that the fit lacks."""
+    lacking = {c.symbol for c in offer.term.function.constants}.difference(fit.numbers)
+    return lacking <= {*dict(offer.guess)} and fit.numbers.keys().isdisjoint(dict(offer.guess))
+
+
 def _loosened(fit: Fit, terms: list[Term]) -> Point:
     """The fit's point, with process noise enough to stand in for these terms."""
-    problem, process = fit.problem, fit.point.noise.process
-    forces = np.square([fit.values[term] for term in terms]) @ fit.mean_squares(
-        [term.vector for term in terms]
-    )
-    extra = np.pad(
-        0.1 * forces * np.sqrt(problem.step / problem.rate), (0, len(process) - len(forces))
-    )
-    return fit.point._replace(
-        noise=fit.point.noise._replace(process=np.sqrt(process**2 + extra * (process > 0)))
-    )
+    problem, noise = fit.problem, fit.point.noise
+    squares = fit.mean_squares([term.vector for term in terms])
+    forces = np.square([fit.values[term] for term in terms]) @ squares
+    extra = np.pad(forces, (0, len(noise.process) - len(forces))) * (noise.process > 0)
+    process = np.sqrt(noise.process**2 + 0.1 * extra * np.sqrt(problem.step / problem.rate))
+    return fit.point._replace(noise=noise._replace(process=process))
 
 
 def neighbours(fits: Iterable[tuple[Fit, float]], chosen: Fit) -> list[tuple[Fit, float]]:
     """The best other model, and the best of the sizes on either side of the chosen one's."""
-    others = sorted(
-        ((f, s) for f, s in fits if np.isfinite(s) and forms(f.terms) != forms(chosen.terms)),
-        key=lambda pair: pair[1],
-    )
+    others = [(f, s) for f, s in fits if np.isfinite(s) and forms(f.terms) != forms(chosen.terms)]
+    others.sort(key=lambda pair: pair[1])
     by_size = {fit.size: (fit, score) for fit, score in reversed(others)}
-    sizes = {
-        max((s for s in by_size if s < chosen.size), default=None),
-        min((s for s in by_size if s > chosen.size), default=None),
-    }
+    below, above = [s for s in by_size if s < chosen.size], [s for s in by_size if s > chosen.size]
+    sizes = {max(below, default=None), min(above, default=None)}
     sizes |= {fit.size for fit, _ in others[:1]}
     return [by_size[size] for size in sorted(by_size) if size in sizes]
 
@@ -185,18 +177,12 @@ def finished(posterior: Posterior) -> Posterior:
 
     Those are kept if the model that has them is probable.
     """
-    free, (first, *others) = plainest_noise(posterior.free, tolerance=0.02), posterior.members
-    plain = replace(
-        posterior, chosen=free, free=free, members=[Member.of(free, first.score), *others]
-    )
+    plain = posterior.led_by(plainest_noise(posterior.free, tolerance=0.02))
+    free, members = plain.free, plain.members
     if free.correlation > 1 or (tied := conserving(free)) is None or not np.isfinite(tied.deviance):
         return plain
     if tied.size < free.size:
         # The free model stays in the posterior beside the one that has fewer parameters.
-        bound = replace(
-            plain,
-            members=[Member.of(free, first.score + tied.score() - free.score()), *plain.members],
-        )
-    else:
-        bound = plain
-    return replace(bound, chosen=tied) if bound.weights[0] >= PROBABLE else plain
+        members = [Member.of(free, members[0].score + tied.score() - free.score()), *members]
+    bound = replace(plain, chosen=tied, members=members)
+    return bound if bound.weights[0] >= PROBABLE else plain

@@ -29,6 +29,10 @@ class TermPrices:
         places: dict[tuple, list[int]] = {}
         for index, term in enumerate(terms):
             places.setdefault((term.function.formula, term.direction), []).append(index)
+
+        def beside(term: Term, formulas: frozenset) -> list[int]:
+            return [index for f in formulas for index in places.get((f, term.direction), ())]
+
         premises = {k: price for t in terms for k, price in t.function.premises if k not in granted}
         column = {premise: index for index, premise in enumerate(premises)}
         # The last index stands for no term.
@@ -39,15 +43,9 @@ class TermPrices:
         self.divides, self.implies = np.zeros((2, len(self.own), len(self.own)), bool)
         for index, term in enumerate(terms):
             function = term.function
-            for premise, _ in function.premises:
-                if premise in column:
-                    self.needs[index, column[premise]] = True
-            for table, formulas in (
-                (self.divides, function.divisors),
-                (self.implies, function.implied),
-            ):
-                for formula in formulas:
-                    table[index, places.get((formula, term.direction), [])] = True
+            self.needs[index, [column[k] for k, _ in function.premises if k in column]] = True
+            self.divides[index, beside(term, function.divisors)] = True
+            self.implies[index, beside(term, function.implied)] = True
 
     def __call__(self, subsets: Int[np.ndarray, "models terms"]) -> Float[np.ndarray, " models"]:
         pairs = subsets[:, :, None], subsets[:, None, :]

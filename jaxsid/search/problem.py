@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from ..data.experiment import Experiment
 from ..data.first_look import FirstLook, long_pauses, look_at
@@ -86,20 +86,21 @@ class Problem:
     @functools.cached_property
     def padded(self) -> Grid:
         """The grid in whole pieces."""
-        return Grid(
-            *(pad(each, "edge" if each is self.grid.us else "constant") for each in self.grid)
-        )
+        return Grid(*(pad(each, edge=each is self.grid.us) for each in self.grid))
+
+    @functools.cached_property
+    def run(self) -> Int[np.ndarray, " nodes"]:
+        """The index of each node's run."""
+        return np.cumsum(self.grid.first) - 1
 
     @functools.cached_property
     def observation(self) -> Observation:
         """The sensors' habits on the padded grid, and the prior of each first state."""
         grid = self.padded
-        repeats = np.ones(self.padded.ys.shape)
-        steady = np.zeros(self.padded.ys.shape)
+        repeats, steady = np.ones(grid.ys.shape), np.zeros(grid.ys.shape)
         for state, column in enumerate(self.columns):
-            steady[grid.sampled, state] = column.steady * (
-                1e-2 * column.variance + 1e-12 * column.scale**2
-            )
+            slight = 1e-2 * column.variance + 1e-12 * column.scale**2
+            steady[grid.sampled, state] = column.steady * slight
             if column.variance < 3 * column.rounding:
                 # A streak of equal readings is worth three: its two ends and its level.
                 seen = grid.observed[:, state]
@@ -108,13 +109,8 @@ class Problem:
         low, high = np.transpose([column.limits for column in self.columns])
         clipped = ((grid.ys == high).astype(int) - (grid.ys == low)) * grid.observed
         spread = 10 * self.scale**2
-        return Observation(
-            spread * ~self.known,
-            spread,
-            repeats,
-            clipped if clipped.any() else None,
-            steady if steady.any() else None,
-        )
+        habits = (each if each.any() else None for each in (clipped, steady))
+        return Observation(spread * ~self.known, spread, repeats, *habits)
 
     @functools.cached_property
     def ordinary(self) -> Bool[np.ndarray, "nodes outputs"]:
@@ -141,10 +137,10 @@ class Problem:
         return replace(self, experiment=replace(self.experiment, trajectory=record), grid=grid)
 
 
-def pad(array: np.ndarray, mode: str = "edge") -> np.ndarray:
-    """One row for each node, extended to whole pieces."""
+def pad(array: np.ndarray, edge: bool = True) -> np.ndarray:
+    """One row for each node, extended to whole pieces by its last row or else by zeros."""
     rest = np.repeat(array[-1:], -len(array) % PIECE, axis=0)
-    return np.concatenate([array, rest if mode == "edge" else np.zeros_like(rest)])
+    return np.concatenate([array, rest if edge else np.zeros_like(rest)])
 
 
 def first_problem(
@@ -153,17 +149,14 @@ def first_problem(
     """The problem, and the states and noise that the measurements alone suggest."""
     grid, place = to_grid(experiment.trajectory), experiment.states.index
     columns = tuple(look_at(grid, state) for state in range(len(space.states)))
-    xs, suspect, scale, variance, relative, _, speed, _, _ = map(
-        np.transpose, zip(*columns, strict=True)
-    )
+    looks = map(np.transpose, zip(*columns, strict=True))
+    xs, suspect, scale, variance, relative, _, speed, _, _ = looks
     seen = grid.observed.any(0)
     rates = np.where(seen, speed / scale, (speed / scale)[seen].max())
     rates = np.maximum(rates, 1 / np.bincount(np.cumsum(grid.first), grid.steps).max())
     hidden, moves = ~seen, np.where(grid.first[:, None], 0, np.diff(xs, axis=0, prepend=xs[:1]))
-    positions = [place(name) for name in experiment.velocities]
-    for position, velocity in zip(
-        positions, map(place, experiment.velocities.values()), strict=True
-    ):
+    positions = {place(x): place(v) for x, v in experiment.velocities.items()}
+    for position, velocity in positions.items():
         if not seen[velocity]:
             rise, span = (each + np.roll(each, -1) for each in (moves[:, position], grid.steps))
             xs[:, velocity] = rise / np.where(span > 0, span, np.inf)
@@ -176,17 +169,12 @@ def first_problem(
     magnitude = np.hypot(xs.mean(0), scale)
     problem = Problem(space, experiment, grid, columns, scale, rates, magnitude, hidden, known)
 
-    variance = np.clip(
-        np.where(variance > 0, variance, 1e-4 * scale**2),
-        problem.limits["measurement"][0] ** 2,
-        scale**2,
-    )
+    least = problem.limits["measurement"][0]
+    variance = np.clip(np.where(variance > 0, variance, 1e-4 * scale**2), least**2, scale**2)
     # The model's error starts as large as the noise, or as a hundredth of the signal's own steps.
-    process = (
-        np.maximum(variance, 1e-2 * (np.diff(xs, axis=0)[~grid.first[1:]] ** 2).mean(0))
-        / problem.step
-    )
-    process[positions] = 0
+    strides = (np.diff(xs, axis=0)[~grid.first[1:]] ** 2).mean(0)
+    process = np.maximum(variance, 1e-2 * strides) / problem.step
+    process[[*positions]] = 0
     outlying = np.log1p(np.where(suspect, (grid.ys - xs) ** 2 / (variance + relative * xs**2), 1))
     tails = np.append(1, np.full(len(SIZES) - 1, suspect.mean() / 4)) if suspect.any() else None
     relative = seen * np.sqrt(np.maximum(relative, 0.01 * variance / magnitude**2))

@@ -14,11 +14,12 @@ from ..formulas.dimensions import balanced_sizes, root_mean_squares
 from ..formulas.operations import symbols_in
 from ..formulas.tracing import to_expressions
 from ..models import families
-from ..models.families import Data, Shape, monomials, multiplied
+from ..models.families import Data, Factors, Shape, monomials, multiplied
 from ..models.terms import Direction, Function, Term, never_negative
 from ..numerics.errors import DataError
 from .score import Fit, Values
 from .space import Knowledge
+from .survey.sieve import BLOCK
 from .survey.subsets import Offer
 
 Proposer = Callable[[Fit], list[Offer]]
@@ -56,13 +57,8 @@ class Catalogue:
             return math.comb(len(values) + min(degree, MAX_FUNCTIONS), len(values))
 
         if degree is None and knowledge.structure is None:
-            degree = (
-                3
-                if not space.quantities and count(3) <= 300
-                else 2
-                if count(2) <= MAX_FUNCTIONS
-                else 1
-            )
+            cubic = not space.quantities and count(3) <= BLOCK
+            degree = 3 if cubic else 2 if count(2) <= MAX_FUNCTIONS else 1
         if count(degree or 0) + len(knowledge.terms) > MAX_FUNCTIONS:
             raise DataError(
                 f"degree {degree} in {len(values)} variables gives each equation more than "
@@ -70,29 +66,19 @@ class Catalogue:
                 "lower the degree or use fewer columns"
             )
         record = fit.problem.experiment.trajectory
-        levels = {
-            u: len(np.unique(column)) for u, column in zip(space.inputs, record.us.T, strict=True)
-        }
+        levels = dict(zip(space.inputs, (len(np.unique(u)) for u in record.us.T), strict=True))
         # A steady input stays, so that the report can say that it cannot be told from a constant.
         powers = {u: max(many - 1, 1) for u, many in levels.items() if many <= 6}
         for x, column, seen in zip(space.states, record.xs.T, record.mask.T, strict=True):
             if seen.sum() > 1 and np.ptp(column[seen]) == 0:
                 powers[x] = 0
-        far = {
-            z: data
+        centres = tuple(
+            (z, round(data.mean(), -math.floor(math.log10(data.std()))))
             for z, data in values.items()
             if z not in powers and 0 < 4 * data.std() < abs(data.mean())
-        }
-        centres = tuple(
-            (z, round(data.mean(), -math.floor(math.log10(data.std())))) for z, data in far.items()
         )
-        return cls(
-            knowledge,
-            degree,
-            frozenset(z for z, data in values.items() if data.min() < 0),
-            centres,
-            powers,
-        )
+        signed = frozenset(z for z, data in values.items() if data.min() < 0)
+        return cls(knowledge, degree, signed, centres, powers)
 
     @property
     def open_ended(self) -> bool:
@@ -103,24 +89,17 @@ class Catalogue:
         """The polynomials, the user's terms, and the dictionary of the user's structure."""
         space, structure, offers = fit.problem.space, self.knowledge.structure, []
         suggested = [term.as_coeff_Mul()[1] for term in self.knowledge.terms if term.free_symbols]
-        plain = [
-            Function(f, _SUGGESTED_PRICE)
-            for f in suggested
-            if f.free_symbols <= {*space.variables, *space.constants}
-        ]
-        shapes = list(
-            self._suggested_shapes(fit, [f for f in suggested if Function(f, 0) not in plain])
-        )
+        known = [f for f in suggested if f.free_symbols <= {*space.variables, *space.constants}]
+        plain = [Function(formula, _SUGGESTED_PRICE) for formula in known]
+        shapes = [self._suggested_shape(fit, f) for f in suggested if f not in known]
         for direction in space.directions:
             functions = [*self._monomials(fit, direction, space.variables, self.degree), *plain]
             if structure is not None:
                 own = structure.dictionary
                 names = [*fit.problem.experiment.states, *own.inputs]
                 pairs = zip(to_expressions(own.terms, names), own.prices, strict=True)
-                functions += [
-                    Function(f ** (1 + direction.one_sided), families.price(len(names), 1.0) + cost)
-                    for f, cost in pairs
-                ]
+                power, each = 1 + direction.one_sided, families.price(len(names), 1.0)
+                functions += [Function(formula**power, each + cost) for formula, cost in pairs]
             offers += _offers(fit, direction, functions, shapes)
         return offers
 
@@ -146,53 +125,38 @@ class Catalogue:
 
     def unusual(self, fit: Fit) -> list[Offer]:
         """The given terms, higher powers, waves, roots, kinks, and families with constants."""
-        offers, count, made = self.given(fit), len(fit.visited), {}
+        offers, made = self.given(fit), {}
         for direction, values in self._involved(fit).items():
             if (key := tuple(values)) not in made:
-                smooth = {z: data for z, data in values.items() if z not in self.powers}
-                factors = families.factors((z for z in values if self.powers.get(z, 1)), count)
-                # A velocity has a unit, so it cannot stand alone in a sine or an exponential.
-                numbers = {
-                    z: data
-                    for z, data in smooth.items()
-                    if z.name not in fit.problem.experiment.velocities.values()
-                }
-                waves = families.waves(numbers, count)
-                plain = [
-                    *families.powers_and_kinks(smooth, count),
-                    *families.transcendentals(numbers, count),
-                ]
-                functions = multiplied([*waves, *plain], factors) + multiplied(waves, waves)
-                if len(values) <= 2 or fit.loose.any():
-                    squares = multiplied(factors[1:], factors[1:])
-                    functions += multiplied(plain, waves) + multiplied(
-                        [f for f in plain if (1 / f.formula).is_Symbol], squares
-                    )
-                # An unusual term that is already there may grow by one more factor.
-                grown = [
-                    term.function for term in fit.terms if not term.function.formula.is_polynomial()
-                ]
-                functions += multiplied(grown, [*factors[1:], *waves])
-                shapes = (
-                    families.shapes(smooth, count, _cycles(fit, smooth), fit.numbers)
-                    if count <= self.few or fit.loose.any()
-                    else ()
-                )
-                made[key] = (
-                    functions,
-                    [shape.times(factors) for shape in shapes],
-                )
+                made[key] = self._unusual_in(fit, values)
             functions, shapes = made[key]
-            high = self._monomials(fit, direction, key, 5) if count <= self.few else []
+            high = self._monomials(fit, direction, key, 5) if len(fit.visited) <= self.few else []
             offers += _offers(fit, direction, [*high, *functions], shapes)
         return offers
 
+    def _unusual_in(self, fit: Fit, values: Data) -> tuple[list[Function], list[Shape]]:
+        count, velocities = len(fit.visited), fit.problem.experiment.velocities.values()
+        smooth = {z: data for z, data in values.items() if z not in self.powers}
+        factors = families.factors((z for z in values if self.powers.get(z, 1)), count)
+        # A velocity has a unit, so it cannot stand alone in a sine or an exponential.
+        numbers = {z: data for z, data in smooth.items() if z.name not in velocities}
+        waves = families.waves(numbers, count)
+        plain = families.powers_and_kinks(smooth, count) + families.transcendentals(numbers, count)
+        functions = multiplied([*waves, *plain], factors) + multiplied(waves, waves)
+        if len(values) <= 2 or fit.loose.any():
+            reciprocals = [f for f in plain if (1 / f.formula).is_Symbol]
+            squares = multiplied(factors[1:], factors[1:])
+            functions += multiplied(plain, waves) + multiplied(reciprocals, squares)
+        # An unusual term that is already there may grow by one more factor.
+        grown = [t.function for t in fit.terms if not t.function.formula.is_polynomial()]
+        functions += multiplied(grown, [*factors[1:], *waves])
+        if count > self.few and not fit.loose.any():
+            return functions, []
+        shapes = families.shapes(smooth, count, _cycles(fit, smooth), fit.numbers)
+        return functions, [shape.times(factors) for shape in shapes]
+
     def _monomials(
-        self,
-        fit: Fit,
-        direction: Direction,
-        variables: tuple[sympy.Symbol, ...],
-        degree: int | None,
+        self, fit: Fit, direction: Direction, variables: Factors, degree: int | None
     ) -> list[Function]:
         if degree is None:
             return []
@@ -201,19 +165,11 @@ class Catalogue:
         own = None if others or factor != 1 or state in self.signed else state
         found = [*monomials(variables, degree, self.signed, own, (), inputs)]
         if self.centres and not direction.one_sided:
-            found += monomials(
-                variables,
-                min(degree, 3),
-                self.signed.union(dict(self.centres)),
-                None,
-                self.centres,
-                inputs,
-            )
-        return [
-            f
-            for f in found
-            if all(f.formula.as_powers_dict().get(z, 0) <= most for z, most in self.powers.items())
-        ]
+            signed = self.signed.union(dict(self.centres))
+            found += monomials(variables, min(degree, 3), signed, None, self.centres, inputs)
+        for z, most in self.powers.items():
+            found = [f for f in found if f.formula.as_powers_dict().get(z, 0) <= most]
+        return found
 
     def _involved(self, fit: Fit) -> dict[Direction, Data]:
         space, values = fit.problem.space, fit.visited
@@ -222,50 +178,29 @@ class Catalogue:
         dependent, chosen = dependent_variables(fit, level=1e-3), {}
         for direction in space.directions:
             used = [z for row, _ in direction.vector for z in (space.states[row], *dependent[row])]
-            used += [
-                z
-                for t in fit.terms
-                if t.direction == direction
-                for z in values
-                if t.function.formula.has(z)
-            ]
+            formulas = [t.function.formula for t in fit.terms if t.direction == direction]
+            used += [z for formula in formulas for z in values if formula.has(z)]
             kept = list(dict.fromkeys(used))[: self.few + 2]
             chosen[direction] = {z: data for z, data in values.items() if z in kept}
         return chosen
 
-    def _suggested_shapes(self, fit: Fit, formulas: list[sympy.Expr]) -> Iterable[Shape]:
-        """The user's terms that hold constants, with guesses around the sizes that balance them."""
-        space, guesses = fit.problem.space, self.knowledge.guesses
-        for formula in formulas:
-            symbols = [
-                s for s in symbols_in(formula) if s not in (*space.variables, *space.constants)
-            ]
-            given = {s: guesses[s.name] for s in symbols if s.name in guesses} | fit.numbers
-            unknown = {s: 1.0 for s in symbols if s not in given}
-            sizes = given | balanced_sizes(
-                [(formula, None)], root_mean_squares(fit.visited) | given, unknown
-            )
-            constants = tuple(
-                replace(self.knowledge.constant(s), reach=0.1 * abs(sizes[s])) for s in symbols
-            )
-            ratios = (1, 0.3, 3, -1, 0.1, 10, -0.3, -3, 0.03)[
-                : max(round(27 ** (1 / max(len(unknown), 1))), 1)
-            ]
-            new = [c for c in constants if c.symbol not in fit.numbers]
-            grid = itertools.product(
-                *(
-                    {
-                        c.within(sizes[c.symbol] * r): 0
-                        for r in (ratios if c.symbol in unknown else [1])
-                    }
-                    for c in new
-                )
-            )
-            yield Shape(
-                (Function(formula, _SUGGESTED_PRICE, constants=constants),),
-                tuple(new),
-                list(grid) if new else [],
-            )
+    def _suggested_shape(self, fit: Fit, formula: sympy.Expr) -> Shape:
+        """A user's term that holds constants, with guesses around the sizes that balance it."""
+        space, knowledge = fit.problem.space, self.knowledge
+        symbols = [s for s in symbols_in(formula) if s not in (*space.variables, *space.constants)]
+        given = {s: knowledge.guesses[s.name] for s in symbols if s.name in knowledge.guesses}
+        unknown = {s: 1.0 for s in symbols if s not in given | fit.numbers}
+        sizes = root_mean_squares(fit.visited) | given | fit.numbers
+        sizes |= balanced_sizes([(formula, None)], sizes, unknown)
+        constants = [replace(knowledge.constant(s), reach=0.1 * abs(sizes[s])) for s in symbols]
+        # About 27 guesses in all.
+        many = max(round(27 ** (1 / max(len(unknown), 1))), 1)
+        ratios = dict.fromkeys(unknown, (1, 0.3, 3, -1, 0.1, 10, -0.3, -3, 0.03)[:many])
+        new = tuple(c for c in constants if c.symbol not in fit.numbers)
+        axes = ([c.within(sizes[c.symbol] * r) for r in ratios.get(c.symbol, [1])] for c in new)
+        guesses = [*itertools.product(*map(dict.fromkeys, axes))] if new else []
+        function = Function(formula, _SUGGESTED_PRICE, constants=tuple(constants))
+        return Shape((function,), new, guesses)
 
 
 def _offers(
@@ -276,25 +211,15 @@ def _offers(
     extra = 2 * math.log(max(len(space.directions) / len(space.states), 1))
 
     def terms(functions: Iterable[Function]) -> list[Term]:
-        allowed = (
-            f
-            for f in functions
-            if not direction.one_sided or never_negative(f.formula, space.positive)
-        )
-        return [Term(f, direction, f.price + extra) for f in allowed]
+        if direction.one_sided:
+            functions = (f for f in functions if never_negative(f.formula, space.positive))
+        return [Term(f, direction, f.price + extra) for f in functions]
 
-    offers = [
-        Offer(term)
-        for term in terms(sorted(functions, key=lambda f: f.price + sum(p for _, p in f.premises)))
-    ]
+    offers = [*map(Offer, terms(sorted(functions, key=lambda f: f.whole_price)))]
     for shape in shapes:
-        guesses = [
-            tuple(zip((c.symbol for c in shape.constants), map(float, g), strict=True))
-            for g in shape.guesses
-        ]
-        offers += [
-            Offer(term, guess) for term in terms(shape.functions) for guess in guesses or [()]
-        ]
+        symbols = [constant.symbol for constant in shape.constants]
+        guesses = [tuple(zip(symbols, map(float, g), strict=True)) for g in shape.guesses] or [()]
+        offers += [Offer(term, guess) for term in terms(shape.functions) for guess in guesses]
     return offers
 
 
@@ -323,19 +248,13 @@ def dependent_variables(fit: Fit, level: float, rows: int = 1024) -> list[list[s
         nodes = nodes[:: max(-(-len(nodes) // rows), 1)]
         if len(nodes) < 50:
             continue
-        tables = (
-            np.pad(table[nodes], ((0, rows - len(nodes)), (0, 0)))
-            for table in (smoothed.innovations, candidates)
-        )
-        strength, chance = map(
-            np.asarray, dependence_test(*tables, np.int32(len(nodes)), white=True)
-        )
+        padding = (0, rows - len(nodes)), (0, 0)
+        tables = (np.pad(table[nodes], padding) for table in (smoothed.innovations, candidates))
+        test = dependence_test(*tables, np.int32(len(nodes)), white=True)
+        strength, chance = map(np.asarray, test)
         for state in np.flatnonzero((used == pattern[:, None]).all(0)):
             # Innovations far below their unit variance are round-off.
             if smoothed.innovations[nodes, state].var() > 0.1:
-                found[state] = [
-                    space.variables[i]
-                    for i in np.argsort(-strength[state])
-                    if chance[state, i] < level
-                ]
+                order = np.argsort(-strength[state])
+                found[state] = [space.variables[i] for i in order if chance[state, i] < level]
     return found

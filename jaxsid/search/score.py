@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -33,7 +33,19 @@ _rates = jax.jit(lambda field, *point: field.rates(*point))
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A model with its states and noise. The parameters are coefficients, then constants."""
+    """A model with its states and noise. The parameters are coefficients, then constants.
+
+    Attributes:
+        chance_work: The degrees of freedom that process noise takes up in a run by chance.
+        plain_work: With this many, it plainly stands in for something.
+        plain_correlation: So does a correlation time of the innovations of this many samples.
+        usual_terms: Most laws have no more terms in one equation.
+    """
+
+    chance_work: ClassVar[float] = 2
+    plain_work: ClassVar[float] = 15
+    plain_correlation: ClassVar[float] = 1.5
+    usual_terms: ClassVar[int] = 5
 
     problem: Problem
     terms: tuple[Term, ...]
@@ -75,9 +87,7 @@ class Fit:
     @functools.cached_property
     def numbers(self) -> dict[sympy.Symbol, float]:
         """The value of every constant that a formula of this fit, or of its space, may hold."""
-        guesses = {
-            symbol: constant.guess for symbol, constant in self.problem.space.constants.items()
-        }
+        guesses = {s: constant.guess for s, constant in self.problem.space.constants.items()}
         return guesses | {c.symbol: self.values[c.symbol] for c in self.constants}
 
     @functools.cached_property
@@ -97,66 +107,58 @@ class Fit:
         squares = np.zeros((len(vectors), len(self.problem.space.states)))
         places = [(index, row) for index, vector in enumerate(vectors) for row, _ in vector]
         entries = (entry for vector in vectors for _, entry in vector)
-        for place, values in zip(
-            places, evaluate(entries, self.probes | self.numbers, np), strict=True
-        ):
+        table = evaluate(entries, self.probes | self.numbers, np)
+        for place, values in zip(places, table, strict=True):
             squares[place] = values @ values / len(values)
         return squares
 
     @functools.cached_property
     def freedom(self) -> dict[str, np.ndarray]:
         """For each noise level, the number of degrees of freedom that it takes up."""
-        pulls = self.estimate.pulls
-        return {
-            name: level**2 * pulls[name].expected for name, level in self.point.noise.levels.items()
-        }
+        levels = self.point.noise.levels
+        return {name: levels[name] ** 2 * self.estimate.pulls[name].expected for name in levels}
 
     @functools.cached_property
     def loose(self) -> Bool[np.ndarray, " dim"]:
         """The states whose process noise does more work than chance gives it."""
-        return self._work > 2
+        return self._work > self.chance_work
 
     @functools.cached_property
     def _work(self) -> Float[np.ndarray, " dim"]:
         # In each run chance gives process noise some work, which adds up as chance does.
-        work = sum(self.freedom.get(name, 0) for name in PROCESS) / np.sqrt(
-            self.problem.grid.fresh.sum()
-        )
-        return work * (np.arange(len(self.problem.scale)) < len(self.problem.space.states))
+        problem, work = self.problem, sum(self.freedom.get(name, 0) for name in PROCESS)
+        own = np.arange(len(problem.scale)) < len(problem.space.states)
+        return work * own / np.sqrt(problem.grid.fresh.sum())
 
     @functools.cached_property
     def outlying(self) -> Bool[np.ndarray, "nodes outputs"]:
         """The measurements off by five times the usual noise, which the fit all but ignores."""
         signal, observed = self.point.signal, self.problem.padded.observed
-        return observed & (
-            self.point.noise.tails is not None
-            and signal is not None
-            and signal.outlying > np.log1p(25)
-        )
-
-    @functools.cached_property
-    def innovations(self) -> list[Float[np.ndarray, " measurements"]]:
-        """Those of each sensor, which are independent and of variance 1 if the model is right."""
-        used = self.problem.ordinary
-        return [
-            series[rows]
-            for series, rows in zip(self.estimate.smoothed.innovations.T, used.T, strict=True)
-        ]
+        if self.point.noise.tails is None or signal is None:
+            return np.zeros_like(observed)
+        return observed & (signal.outlying > np.log1p(25))
 
     @functools.cached_property
     def correlation(self) -> float:
         """How many innovations carry the information of one: 1 unless they are correlated."""
-        return max(map(correlation_time, self.innovations))
+        sensors = zip(self.estimate.smoothed.innovations.T, self.problem.ordinary.T, strict=True)
+        return max(correlation_time(series[rows]) for series, rows in sensors)
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the innovations plainly follow each other."""
+        return self.correlation > self.plain_correlation
 
     @property
     def imperfect(self) -> bool:
         """Whether the data plainly show an error of the model's own."""
-        return self.correlation > 1.5 or bool((self._work > 15).any())
+        return self.correlated or bool((self._work > self.plain_work).any())
 
     @property
     def long(self) -> bool:
         """Whether some direction has more terms than most laws do."""
-        return max(Counter(term.direction for term in self.terms).values(), default=0) > 5
+        counts = Counter(term.direction for term in self.terms)
+        return max(counts.values(), default=0) > self.usual_terms
 
     @property
     def deviance(self) -> float:
@@ -167,9 +169,7 @@ class Fit:
     def score(self, temperature: float = 1.0) -> float:
         """deviance / temperature + price: −2 log of the posterior probability, up to a constant."""
         if temperature not in self._scores:
-            usable = (
-                np.isfinite(self.deviance) and np.isfinite(self.estimate.filtered.triangle).all()
-            )
+            usable = np.isfinite(self.deviance + self.estimate.filtered.triangle).all()
             score = self.deviance / temperature + self.price(temperature) if usable else np.inf
             self._scores[temperature] = score if np.isfinite(score) else np.inf
         return self._scores[temperature]
@@ -187,12 +187,9 @@ class Fit:
         variances = np.abs(inverse_or_nan(gram).diagonal()) * temperature / lengths**2
         log_determinant = np.linalg.slogdet(gram)[1] + np.log(lengths**2 / temperature).sum()
         paces = np.vstack([self._paces, np.ones((len(self.constants), 2))])
-        widths = np.array(
-            [
-                *(2 * abs(self.values[t]) * as_constants for t in self.terms),
-                *(prior_width(c, self.values[c.symbol]) for c in self.constants),
-            ]
-        )
+        of_terms = [2 * abs(self.values[term]) * as_constants for term in self.terms]
+        of_constants = [prior_width(c, self.values[c.symbol]) for c in self.constants]
+        widths = np.array(of_terms + of_constants)
         rest = (each[None] for each in (values, variances, paces, widths, widths >= 0))
         return float(occam(log_determinant, *rest)[0])
 
@@ -212,14 +209,12 @@ class Fit:
     @functools.cached_property
     def _structure_price(self) -> float:
         """The terms, and Occam's factor for each part of the noise beyond a plain one."""
-        price = self.term_price
+        price, starts = self.term_price, self.problem.grid.fresh.sum()
         parts = [self.freedom[name] for name in MEASUREMENT if name in self.freedom]
         price += (np.log1p(parts).sum(0) - np.log1p(np.max(parts, axis=0))).sum()
         for work in (self.freedom[name] for name in PROCESS if name in self.freedom):
             # A random walk would explain any slow change, so having one is priced as a term is.
-            price += (
-                2 * np.log1p(work) + 6 * work**2 / (9 * self.problem.grid.fresh.sum() + work**2)
-            ).sum()
+            price += (2 * np.log1p(work) + 6 * work**2 / (9 * starts + work**2)).sum()
         if (tails := self.point.noise.tails) is not None:
             price += np.log1p(self.problem.rows * tails[1:]).sum()
         return price + self.problem.space.price + _SENSOR_PRICE * bool(self.problem.sensor)
@@ -227,48 +222,28 @@ class Fit:
     @functools.cached_property
     def _rest_price(self) -> float:
         """What the prior of the first states gains: a third of driven experiments begin at rest."""
-        problem = self.problem
-        space = self.problem.space
-        first = np.flatnonzero(self.problem.grid.first)
-        smoothed, dim = self.estimate.smoothed, len(space.states)
+        problem, smoothed = self.problem, self.estimate.smoothed
+        first = np.flatnonzero(problem.grid.first)
         speeds = np.abs(smoothed.rate[first]) / (problem.rates * problem.scale)
-        if not space.inputs or problem.sensor or not speeds.max() < 0.3:
+        if not problem.space.inputs or problem.sensor or not speeds.max() < 0.3:
             return 0.0
-        system = _rates(
-            self.system.field,
-            self.point.parameters,
-            pad(self.xs[first]),
-            pad(problem.grid.us[first, 2]),
-        )
-        evidence = 0.0
-        for rate, jacobian, columns, variance in zip(
-            *map(np.asarray, system), smoothed.variance[first], strict=False
-        ):
+        starts = pad(self.xs[first]), pad(problem.grid.us[first, 2])
+        jets = map(np.asarray, _rates(self.system.field, self.point.parameters, *starts))
+        evidence = np.log(1 / 3)
+        for rate, jacobian, columns, variance in zip(*jets, smoothed.variance[first], strict=False):
             # The field at the start is zero, within what the parameters and the start leave open.
-            spread = (
-                columns @ self.estimate.covariance @ columns.T
-                + jacobian * variance @ jacobian.T
-                + 1e-300 * np.eye(dim)
-            )
+            spread = columns @ self.estimate.covariance @ columns.T + 1e-300 * np.eye(len(rate))
+            spread += jacobian * variance @ jacobian.T
             flat = np.log(10 * problem.scale**2).sum() + 2 * np.linalg.slogdet(jacobian)[1]
-            evidence += (
-                flat - np.linalg.slogdet(spread)[1] - rate @ inverse_or_nan(spread) @ rate
-            ) / 2
-        return -2 * float(
-            np.logaddexp(np.log(2 / 3), np.nan_to_num(np.log(1 / 3) + evidence, nan=-np.inf))
-        )
+            at_rest = np.linalg.slogdet(spread)[1] + rate @ inverse_or_nan(spread) @ rate
+            evidence += (flat - at_rest) / 2
+        return -2 * float(np.logaddexp(np.log(2 / 3), np.nan_to_num(evidence, nan=-np.inf)))
 
     def refit(
-        self,
-        values: Values,
-        point: Point | None = None,
-        problem: Problem | None = None,
-        **options: Any,
+        self, values: Values, point: Point | None = None, problem: Problem | None = None, **how: Any
     ) -> "Fit":
         """Other terms, starting from this fit's states, noise and constants unless given."""
-        return fit_terms(
-            problem or self.problem, self.numbers | values, point or self.point, **options
-        )
+        return fit_terms(problem or self.problem, self.numbers | values, point or self.point, **how)
 
 
 def inverse_or_nan(matrices: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n n"]:
@@ -291,9 +266,7 @@ def constants_of(problem: Problem, terms: Iterable[Term]) -> tuple[Constant, ...
     if space.constants:
         vectors = [space.offset, *(term.vector for term in terms)]
         used = set().union(*(entry.free_symbols for vector in vectors for _, entry in vector))
-        found |= {
-            symbol: constant for symbol, constant in space.constants.items() if symbol in used
-        }
+        found |= {s: constant for s, constant in space.constants.items() if s in used}
     own = sorted(found.values(), key=lambda constant: constant.symbol.name)
     return (*own, *(problem.sensor.constants.values() if problem.sensor else ()))
 
@@ -319,28 +292,17 @@ def fit_terms(
     if sensor:
         offset = (*offset, *enumerate(sensor.rates.values(), len(states)))
         states = (*states, *sensor.rates)
-    field = assemble(
-        states, space.inputs, offset, [t.vector for t in terms], symbols, sensor and sensor.readings
-    )
+    vectors, readings = [term.vector for term in terms], sensor and sensor.readings
+    field = jax.device_put(assemble(states, space.inputs, offset, vectors, symbols, readings))
 
     table = [(values[t], 0 if t.direction.one_sided else -np.inf, np.inf, np.inf) for t in terms]
     table += [(values.get(c.symbol, c.guess), c.lower, c.upper, c.reach) for c in constants]
-    width = field.field[2].shape[1]
-    parameters, lower, upper, reach = np.array(
-        table + [(0.0, 0, 0, 0)] * (width - len(table))
-    ).T.copy()
-    free = np.arange(width) < len(table)
-    free[: len(table)] = [key not in held for key in (*terms, *symbols)]
+    padding = field.field[2].shape[1] - len(table)
+    parameters, lower, upper, reach = np.array(table + [(0.0, 0, 0, 0)] * padding).T.copy()
+    free = np.array([key not in held for key in (*terms, *symbols)] + [False] * padding)
+    record = problem.padded, problem.observation, problem.scale
     bounds = Bounds(free, lower, upper, reach)
-    system = StateSpace(
-        jax.device_put(field),
-        problem.padded,
-        problem.observation,
-        problem.scale,
-        bounds,
-        problem.limits,
-        length=PIECE,
-    )
+    system = StateSpace(field, *record, bounds, problem.limits, length=PIECE)
     # Noise levels creep towards their best, and many states or rows make that show for long.
     tolerance *= max(len(states) / 4, problem.rows / 30_000, 1)
     driver = GaussNewton(tolerance, steps, near=5 * max(tolerance, SETTLED), hopeless=hopeless)

@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..data.experiment import Experiment
-from .excerpt import excerpt, on_whole
+from .excerpt import Excerpt, on_whole
 from .multistart import Start, fit_known_form, start_of, ties
 from .posterior import Posterior, finished, posterior_of
 from .proposers import Catalogue, Proposer
 from .score import Fit
 from .space import Knowledge
 from .stepwise import Pool, Stepwise
+from .survey.remainder import Remainder
 from .survey.sieve import BLOCK
 from .survey.subsets import Offer
-from .validate import is_approximation, validated
-from .variants import explains, held_inputs, may_be_the_sensor, other_noises, other_sensors
+from .validate import Shooting
+from .variants import Sensors, explains, held_inputs, other_noises
 
 
 def search(
@@ -41,7 +42,7 @@ def search(
     if catalogue.open_ended:
         progress("searching other functions")
         _descend(pool, catalogue.widest)
-    if may_be_the_sensor(pool.best):
+    if Sensors().are_suspect(pool.best):
         progress("checking the sensors")
         _try_sensors(pool, plain, catalogue)
 
@@ -54,7 +55,10 @@ def search(
         pool = Pool([fit], Pool.coarsened(fit) if by_shooting else 1.0)
         _descend(pool, propose)
         posterior, by_shooting = posterior_of(pool), False
-    return replace(posterior if by_shooting else finished(posterior), ties=ties(first, others))
+    if not by_shooting:
+        posterior = finished(posterior)
+    remainders = Remainder().of(posterior.free) if catalogue.open_ended and not by_shooting else []
+    return replace(posterior, ties=ties(first, others), remainders=remainders)
 
 
 def first_descent(experiment: Experiment, knowledge: Knowledge) -> Fit:
@@ -64,7 +68,7 @@ def first_descent(experiment: Experiment, knowledge: Knowledge) -> Fit:
 
 
 def _part_of(whole: Start, knowledge: Knowledge) -> Start:
-    part = excerpt(whole.problem)
+    part = Excerpt().of(whole.problem)
     return whole if part is None else start_of(part, knowledge)
 
 
@@ -114,11 +118,9 @@ def _try_held_inputs(pool: Pool, plain: Fit, catalogue: Catalogue) -> Fit:
 
 def _try_sensors(pool: Pool, plain: Fit, catalogue: Catalogue) -> None:
     """Search again behind each kind of sensor, and keep those that explain the whole misfit."""
-    for start in other_sensors(plain):
-        if start.score() < plain.score() + 10 and start.correlation < 3:
-            sensed = Pool([start])
-            if explains(Stepwise(rounds=3).descend(sensed, catalogue.given)):
-                pool.fits += sensed.fits
+    for sensed in (Pool([start]) for start in Sensors().starts(plain)):
+        if explains(Stepwise(rounds=3).descend(sensed, catalogue.given)):
+            pool.fits += sensed.fits
     if pool.best.problem.sensor:
         _descend(pool, catalogue.widest)
 
@@ -127,9 +129,7 @@ def _weigh(pool: Pool, others: Sequence[Fit], catalogue: Catalogue) -> tuple[Pos
     """The posterior, and whether it is that of a search by shooting."""
     # What is left of the errors' correlation makes the record worth fewer measurements.
     pool.least_temperature = min(pool.best.correlation, Pool.coarsened(pool.best))
-    posterior = posterior_of(pool)
-    if is_approximation(pool, posterior) and (
-        shot := validated(pool, posterior, others, catalogue)
-    ):
-        return shot, True
-    return posterior, False
+    posterior, shooting = posterior_of(pool), Shooting()
+    due = shooting.is_due(pool, posterior)
+    shot = shooting.posterior(pool, posterior, others, catalogue) if due else None
+    return shot or posterior, shot is not None

@@ -90,23 +90,15 @@ class ModelSpace:
 
 def space_of(experiment: Experiment, knowledge: Knowledge) -> ModelSpace:
     """The models that agree with what the user knows."""
-    states, inputs = (
-        tuple(map(sympy.Symbol, names)) for names in (experiment.states, experiment.inputs)
-    )
+    states = tuple(map(sympy.Symbol, experiment.states))
+    inputs = tuple(map(sympy.Symbol, experiment.inputs))
     if (structure := knowledge.structure) is not None:
         names, falling = experiment.states, structure.decreasing
         table = to_expressions(structure.directions, names)
         directions = _distinct(table, structure.one_sided, range(len(states)))
         invariants = tuple(to_expressions(structure.conserved, names))
-        return ModelSpace(
-            states,
-            inputs,
-            (),
-            directions,
-            {},
-            invariants,
-            falling and to_expression(falling, names),
-        )
+        decreasing = falling and to_expression(falling, names)
+        return ModelSpace(states, inputs, (), directions, {}, invariants, decreasing)
     forms = knowledge.equations | {x: sympy.Symbol(v) for x, v in experiment.velocities.items()}
     rows = [forms.get(name, MISSING) for name in experiment.states]
     free = [index for index, row in enumerate(rows) if row.has(MISSING)]
@@ -168,10 +160,8 @@ def _value(quantity: sympy.Expr, symbols: Sequence[sympy.Symbol], rest: Array, x
 def _distinct(
     table: np.ndarray, one_sided: Iterable[bool], rows: Sequence[int]
 ) -> tuple[Direction, ...]:
-    pairs = (
-        (as_vector(column, rows), bool(flag))
-        for column, flag in zip(table.T, one_sided, strict=True)
-    )
+    vectors = (as_vector(column, rows) for column in table.T)
+    pairs = zip(vectors, map(bool, one_sided), strict=True)
     return tuple(Direction(*pair) for pair in dict.fromkeys(pairs) if pair[0])
 
 
@@ -200,23 +190,18 @@ def _completed(space: ModelSpace, offset: list[sympy.Expr], free: list[int]) -> 
             f"the given equations do not by themselves keep {quantity} from changing as stated; "
             "correct them, share their constants with it, or add '+ ...' to them"
         )
-    return [
-        entry + extra
-        for entry, extra in zip(
-            offset, _spread(matrix, target, free, len(offset), space), strict=True
-        )
-    ]
+    extra = _spread(matrix, target, free, space)
+    return [entry + extra.get(row, 0) for row, entry in enumerate(offset)]
 
 
 def _spread(
-    matrix: sympy.Matrix, target: sympy.Matrix, free: list[int], dim: int, space: ModelSpace
-) -> list[sympy.Expr]:
-    """A solution of matrix · extra = target, without a pole if division can find one."""
+    matrix: sympy.Matrix, target: sympy.Matrix, free: list[int], space: ModelSpace
+) -> dict[int, sympy.Expr]:
+    """A solution of matrix · extra = target, by row, without a pole if division can find one."""
+    extra: dict[int, sympy.Expr] = dict.fromkeys(free, sympy.S.Zero)
     if matrix.rows == 1:
-        divisors = {
-            row: entry for row, entry in zip(free, matrix.flat(), strict=True) if entry != 0
-        }
-        extra, rest = dict.fromkeys(divisors, sympy.S.Zero), sympy.S.Zero
+        rest = sympy.S.Zero
+        divisors = {row: d for row, d in zip(free, matrix.flat(), strict=True) if d != 0}
         for part in sympy.Add.make_args(sympy.expand(target[0])):
             quotients = {row: sympy.cancel(part / entry) for row, entry in divisors.items()}
             new_poles = {row: sympy.denom(q * sympy.denom(part)) for row, q in quotients.items()}
@@ -226,15 +211,11 @@ def _spread(
             else:
                 rest += part
         target = sympy.Matrix([rest])
-    else:
-        extra = {}
     if any(target.flat()):
         least = matrix.T * (matrix * matrix.T).LUsolve(target)
-        extra = {
-            row: extra.get(row, 0) + sympy.cancel(entry)
-            for row, entry in zip(free, least, strict=True)
-        }
-    return [extra.get(row, sympy.S.Zero) for row in range(dim)]
+        for row, entry in zip(free, least, strict=True):
+            extra[row] += sympy.cancel(entry)
+    return extra
 
 
 def _keep_from_rising(space: ModelSpace, part: sympy.Expr) -> bool:

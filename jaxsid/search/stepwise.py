@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..data.interpolation import hermite
 from ..likelihood.estimation import Point
-from ..likelihood.noise import Signal
+from ..likelihood.noise import PROCESS, Signal
 from ..models.terms import forms
 from ..numerics.status import Result
 from .problem import PIECE, pad
@@ -23,11 +23,18 @@ class Pool:
 
     Where the likeliest is long and still wrong, no short law fits, and plain likelihood would go on
     buying terms for the quirks of one record. The posterior is then coarsened (Miller and Dunson,
-    2019): the record counts as no more than `WORTH` independent measurements, or as few as the
-    correlation of the errors leaves.
+    2019).
+
+    Attributes:
+        worth: A coarsened record counts as no more than so many independent measurements, or as
+            few as the correlation of the errors leaves.
+        least_worth: But never as fewer than this.
+        doubt: A survey's score may be off by this much.
     """
 
-    WORTH = 300
+    worth: ClassVar[int] = 300
+    least_worth: ClassVar[int] = 50
+    doubt: ClassVar[float] = 5
 
     def __init__(self, fits: Iterable[Fit], least_temperature: float = 1.0) -> None:
         self.fits, self.least_temperature = list(fits), least_temperature
@@ -44,16 +51,14 @@ class Pool:
     def temperature(self) -> float:
         """What every deviance is divided by."""
         fit = self.likeliest
-        return max(
-            self.coarsened(fit) if fit.long and fit.imperfect else 1.0, self.least_temperature
-        )
+        own = self.coarsened(fit) if fit.long and fit.imperfect else 1.0
+        return max(own, self.least_temperature)
 
     @classmethod
     def coarsened(cls, fit: Fit) -> float:
         """The temperature for a record of which this fit is only an approximation."""
-        return max(
-            1 + fit.problem.rows / cls.WORTH, min(fit.correlation, 6 * fit.problem.rows / cls.WORTH)
-        )
+        rows = fit.problem.rows
+        return max(1 + rows / cls.worth, min(fit.correlation, rows / cls.least_worth))
 
     def score(self, fit: Fit) -> float:
         """The number that ranks the fits."""
@@ -74,32 +79,23 @@ class Pool:
         """Fit a set of a survey in full, unless that promises nothing new."""
         fit, offers = subsets.fit, frozenset(subsets.offers[index] for index in subset)
         setting, terms = _setting(fit), [offer.term for offer in offers]
-        alike = [
-            f
-            for f in self.fits
-            if _setting(f) == setting
-            and forms(f.terms) == forms(terms)
-            and f.result != Result.max_steps_reached
-        ]
+        ended = (f for f in self.fits if f.result != Result.max_steps_reached)
+        alike = [f for f in ended if _setting(f) == setting and forms(f.terms) == forms(terms)]
         # Other guesses for its constants, or another centre, may lead to a better fit of a form.
-        if (setting, offers) in self._tried or any(
-            {*f.terms} == {*terms} or f.score(subsets.temperature) < subsets.scores[subset] + 5
-            for f in alike
-        ):
+        temperature, bar = subsets.temperature, subsets.scores[subset] + self.doubt
+        known = any({*f.terms} == {*terms} or f.score(temperature) < bar for f in alike)
+        if known or (setting, offers) in self._tried:
             return None
         self._tried.add((setting, offers))
         proposal = subsets.proposal(subset)
-        hopeless = (
-            proposal.deviance
-            + len(proposal.values)
-            + subsets.temperature * (self.best.score(subsets.temperature) - proposal.score + 20)
-        )
+        room = self.best.score(temperature) - proposal.score + 4 * self.doubt
+        hopeless = proposal.deviance + len(proposal.values) + temperature * room
         options.setdefault("hopeless", hopeless)
         return self.add(fit.refit(proposal.values, point, **options))
 
 
 def _setting(fit: Fit) -> Hashable:
-    return fit.problem, *(level is None or tuple(level > 0) for level in fit.point.noise)
+    return fit.problem, fit.point.noise.parts
 
 
 @dataclass(frozen=True)
@@ -112,12 +108,14 @@ class Stepwise:
         margin: A set is fitted if it promises to score at most this much worse than the best.
         tightening: Process noise hides a missing term, whose gain comes only when the noise falls
             with its arrival. So a fit that has any is also surveyed with this much less.
+        gain: A better fit of the same terms is surveyed again if it has gained this much.
     """
 
     rounds: int = 10
     refits: int = 3
     margin: float = 3.0
     tightening: float = 10.0
+    gain: float = 10.0
 
     def descend(self, pool: Pool, propose: Proposer) -> Fit:
         """Add to `pool` until no survey improves on its best fit, and give that."""
@@ -132,9 +130,8 @@ class Stepwise:
                     break
             if (finer := refined(pool.best)) is not None:
                 pool.add(finer)
-            if {*pool.best.terms} == {*leader.terms} and pool.score(leader) - pool.score(
-                pool.best
-            ) < 10:
+            gained = pool.score(leader) - pool.score(pool.best)
+            if {*pool.best.terms} == {*leader.terms} and gained < self.gain:
                 break
         return pool.best
 
@@ -143,25 +140,17 @@ class Stepwise:
         yield point
         if loose.size and fit.result != Result.max_steps_reached:
             for group in [loose, *(loose[:, None] if 1 < loose.size <= 3 else ())]:
-                factors = np.where(
-                    np.isin(np.arange(len(fit.loose)), group), 1 / self.tightening, 1
-                )
-                levels = {
-                    name: level * factors
-                    for name, level in point.noise.levels.items()
-                    if "process" in name
-                }
-                yield point._replace(
-                    noise=point.noise._replace(**levels), hindsight=0 * point.hindsight
-                )
+                factors = np.ones(len(fit.loose))
+                factors[group] /= self.tightening
+                levels = {n: s * factors for n, s in point.noise.levels.items() if n in PROCESS}
+                noise = point.noise._replace(**levels)
+                yield point._replace(noise=noise, hindsight=0 * point.hindsight)
 
     def _judge(self, pool: Pool, subsets: Subsets, point: Point) -> None:
         done = 0
         for subset in subsets.ranked():
-            if (
-                done == self.refits
-                or subsets.scores[subset] > pool.best.score(subsets.temperature) + self.margin
-            ):
+            bar = pool.best.score(subsets.temperature) + self.margin
+            if done == self.refits or subsets.scores[subset] > bar:
                 return
             done += pool.attempt(subsets, subset, point) is not None
 
@@ -174,9 +163,8 @@ def refined(fit: Fit) -> Fit | None:
     # An unmeasured state is held to the precision of the best measured one.
     relative = fit.estimate.usual_variance[:nodes] / problem.scale[:dim] ** 2
     finest = relative[:, problem.counts > 0].min(1, keepdims=True)
-    relative = np.hstack(
-        [np.where(problem.counts > 0, relative, finest), finest.repeat(len(problem.scale) - dim, 1)]
-    )
+    sensors = finest.repeat(len(problem.scale) - dim, 1)
+    relative = np.hstack([np.where(problem.counts > 0, relative, finest), sensors])
     allowed = 1e-2 * relative * problem.scale**2 + point.noise.process**2 * grid.steps[:, None]
     excess = np.nan_to_num(slack / allowed)
     if not np.isfinite(fit.deviance) or (np.log1p(excess) ** 2).sum() < 10:
@@ -189,21 +177,12 @@ def refined(fit: Fit) -> Fit | None:
         return None
     finer, step, share = grid.divided(parts)
     before, after = np.roll(fit.xs, 1, 0)[step], fit.xs[step]
-    curve = hermite(
-        share[:, None],
-        grid.steps[step, None],
-        (before, after),
-        (np.roll(rates, 1, 0)[step], rates[step]),
-    )
+    slopes = np.roll(rates, 1, 0)[step], rates[step]
+    curve = np.nan_to_num(hermite(share[:, None], grid.steps[step, None], (before, after), slopes))
     # On a stiff step the cubic overshoots wildly.
     room = np.abs(after - before) / 4 + np.minimum(np.abs(before), np.abs(after)) / 2
-    curve = np.nan_to_num(curve).clip(
-        np.minimum(before, after) - room, np.maximum(before, after) + room
-    )
+    curve = curve.clip(np.minimum(before, after) - room, np.maximum(before, after) + room)
     xs = pad(np.where(share[:, None] == 1, after, curve))
     signal = point.signal and Signal(*(pad(each[step]) for each in point.signal))
-    return fit.refit(
-        fit.values,
-        point._replace(xs=xs, hindsight=0 * xs, signal=signal),
-        replace(problem, grid=finer),
-    )
+    point = point._replace(xs=xs, hindsight=0 * xs, signal=signal)
+    return fit.refit(fit.values, point, replace(problem, grid=finer))

@@ -6,23 +6,21 @@ frequency. So the search runs once more under the same score, with the noise mod
 shooting (Bock, 1983): long stretches with no process noise.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..likelihood.noise import Noise
 from ..models.terms import Term
 from .forecast import NEGLIGIBLE, forecast, longest_stretch, swing
-from .posterior import PROBABLE, Member, Posterior, posterior_of
+from .posterior import PROBABLE, Posterior, posterior_of
 from .problem import Problem
-from .proposers import Catalogue
+from .proposers import Catalogue, Proposer
 from .score import Fit
 from .stepwise import Pool, Stepwise
 from .survey.subsets import Offer
-
-# Forecasts are of use while their 1 − R² is below this, and has grown by less.
-_USEFUL = 0.1
 
 
 class _Shots(Pool):
@@ -61,7 +59,7 @@ class _Shots(Pool):
             again = self.reported(shot, steps=5)
             for share in (1 / 8, 1 / 3):
                 length = share * longest_stretch(problem)
-                again = begun(again, _in_stretches(_joined(problem), length, own.resolution))
+                again = begun(again, _in_stretches(problem, length, own.resolution))
             pinned = min(pinned, begun(again, problem), key=lambda fit: fit.deviance)
         return self._pinned.setdefault(shot, pinned)
 
@@ -82,98 +80,108 @@ def _follows(fit: Fit, shot: Fit) -> bool:
     return bool(forecast(fit, stretch).error(stretch) < 4 * misfit)
 
 
-def is_approximation(pool: Pool, posterior: Posterior) -> bool:
-    """Whether the best model is wrong, or only one of many that patch the record alike."""
-    fit = pool.likeliest
-    patched = posterior.weights[0] < PROBABLE and (fit.long or fit.loose.any())
-    return bool(fit.size and (pool.temperature > 1.5 or fit.correlation > 1.5 or patched))
+@dataclass(frozen=True)
+class Shooting:
+    """When the search runs once more by shooting, and from what.
 
-
-def validated(
-    pool: Pool, posterior: Posterior, others: Sequence[Fit], catalogue: Catalogue
-) -> Posterior | None:
-    """The posterior by shooting, from the pool's best fits and from `others` of a known form.
-
-    None if no model can forecast, or if there is no need.
+    Attributes:
+        useful: Forecasts are of use while their 1 − R² is below this, and has grown by less.
+        leaders: The fits of so many sizes are forecast,
+        starts: and so many of those are shot.
+        likely: The terms of every model with this much probability are candidates.
     """
-    likeliest, short = pool.likeliest, swing(pool.likeliest.problem)
-    # Where the filter is sure of the terms, only their coefficients are in question.
-    settled = posterior.weights[0] >= PROBABLE and not pool.best.long
-    alike = [
-        fit for fit in pool.fits if fit.problem.sensor is likeliest.problem.sensor and fit.size
-    ]
-    by_size = {fit.size: fit for fit in sorted(alike, key=Fit.score, reverse=True)}.values()
-    leaders = sorted(by_size, key=lambda fit: fit.score(Pool.coarsened(likeliest)))[:5]
-    errors = {
-        fit: forecast(fit, short).error(short) for fit in ([pool.best] if settled else leaders)
-    }
-    starts = sorted((fit for fit in errors if errors[fit] < _USEFUL), key=errors.__getitem__)[:3]
-    if not starts:
-        return None
-    # Data without noise deserve better than the usual threshold.
-    resolution = float(np.sqrt(np.clip(1e4 * errors[starts[0]], 1e-5, NEGLIGIBLE)))
-    starts += others[:5] if likeliest.problem.sensor is None else ()
-    shots = _lengthened(starts, _horizon(starts[0]), resolution, likeliest)
-    # If even simulations leave plain noise, the model is no approximation.
-    exact = not likeliest.imperfect and shots.likeliest.correlation == 1
-    if exact or not np.isfinite(shots.best.deviance):
-        return None
-    if not settled or shots.best.correlation > 1:
-        # The filter sees more of a term's shape than simulations do, so it names the candidates.
-        pairs = zip(posterior.members, posterior.weights, strict=True)
-        likely = [member.terms for member, weight in pairs if weight > 0.01]
-        seen = [term for terms in (*likely, *(fit.terms for fit in by_size)) for term in terms]
-        linear = replace(catalogue, degree=catalogue.degree and 1).given
 
-        def propose(fit: Fit) -> list[Offer]:
-            ready = [t for t in seen if all(c.symbol in fit.numbers for c in t.function.constants)]
-            ready += [offer.term for offer in linear(fit) if not offer.guess]
-            return [Offer(_dearer(term)) for term in ready]
+    useful: float = 0.1
+    leaders: int = 5
+    starts: int = 3
+    likely: float = 0.01
 
-        Stepwise().descend(shots, propose)
-        posterior = posterior_of(shots)
-        rivals = [(shots.reported(fit, steps=5), score) for fit, score in posterior.rivals]
-        posterior = replace(posterior, rivals=rivals)
-    chosen, (first, *rest) = shots.reported(shots.pinned(shots.best), steps=40), posterior.members
-    members = [Member.of(chosen, first.score), *rest]
-    return replace(posterior, chosen=chosen, free=chosen, members=members)
+    def is_due(self, pool: Pool, posterior: Posterior) -> bool:
+        """Whether the best model is wrong, or only one of many that patch the record alike."""
+        fit = pool.likeliest
+        patched = posterior.weights[0] < PROBABLE and (fit.long or fit.loose.any())
+        wrong = fit.correlated or pool.temperature > fit.plain_correlation
+        return bool(fit.size and (wrong or patched))
 
+    def posterior(
+        self, pool: Pool, posterior: Posterior, others: Sequence[Fit], catalogue: Catalogue
+    ) -> Posterior | None:
+        """The posterior by shooting, from the pool's best fits and from `others` of a known form.
 
-def _lengthened(fits: list[Fit], horizon: float, resolution: float, filtered: Fit) -> _Shots:
-    """Shots whose stretches grow for as long as the leader's forecasts do. The worst drop out."""
-    cuts = {
-        fit.problem: _in_stretches(_joined(fit.problem), 2 * horizon, resolution) for fit in fits
-    }
-    shots = _Shots((_shot(fit, cuts[fit.problem]) for fit in fits), filtered)
-    if (further := _horizon(shots.best)) <= horizon:
-        # The first leader must pass the test that all later ones do, unless none can.
+        None if no model can forecast, or if there is no need.
+        """
+        likeliest, short = pool.likeliest, swing(pool.likeliest.problem)
+        # Where the filter is sure of the terms, only their coefficients are in question.
+        settled = posterior.weights[0] >= PROBABLE and not pool.best.long
+        alike = [f for f in pool.fits if f.problem.sensor is likeliest.problem.sensor and f.size]
+        by_size = {fit.size: fit for fit in sorted(alike, key=Fit.score, reverse=True)}.values()
+        leaders = sorted(by_size, key=lambda fit: fit.score(Pool.coarsened(likeliest)))
+        leaders = [pool.best] if settled else leaders[: self.leaders]
+        errors = {fit: forecast(fit, short).error(short) for fit in leaders}
+        starts = sorted((f for f in errors if errors[f] < self.useful), key=errors.__getitem__)
+        if not (starts := starts[: self.starts]):
+            return None
+        # Data without noise deserve better than the usual threshold.
+        resolution = float(np.sqrt(np.clip(1e4 * errors[starts[0]], 1e-5, NEGLIGIBLE)))
+        starts += others[: self.leaders] if likeliest.problem.sensor is None else ()
+        shots = self._lengthened(starts, self.horizon(starts[0]), resolution, likeliest)
+        # If even simulations leave plain noise, the model is no approximation.
+        exact = not likeliest.imperfect and shots.likeliest.correlation == 1
+        if exact or not np.isfinite(shots.best.deviance):
+            return None
+        if not settled or shots.best.correlation > 1:
+            # The filter sees a term's shape better than simulations do, so it names the offers.
+            likely = itertools.compress(posterior.members, posterior.weights > self.likely)
+            seen = [term for model in (*likely, *by_size) for term in model.terms]
+            Stepwise().descend(shots, _among(seen, catalogue))
+            posterior = posterior_of(shots)
+            rivals = [(shots.reported(fit, steps=5), score) for fit, score in posterior.rivals]
+            posterior = replace(posterior, rivals=rivals)
+        return posterior.led_by(shots.reported(shots.pinned(shots.best), steps=40))
+
+    def horizon(self, fit: Fit) -> float:
+        """How far ahead the fit's forecasts keep most of their skill."""
+        # These forecasts cross the ends of a shot's stretches.
+        fit = replace(fit, problem=_joined(fit.problem))
+        short, horizon = swing(fit.problem), longest_stretch(fit.problem)
+        ahead = forecast(fit, horizon)
+        while horizon > short and not ahead.error(horizon) - ahead.error(short) < self.useful:
+            horizon = max(horizon / 2, short)
+        return horizon
+
+    def _lengthened(self, fits: list[Fit], horizon: float, least: float, filtered: Fit) -> _Shots:
+        """Shots whose stretches grow while the leader's forecasts do. The worst drop out."""
+        cuts = {fit.problem: _in_stretches(fit.problem, 2 * horizon, least) for fit in fits}
+        shots = _Shots((self._shot(fit, cuts[fit.problem]) for fit in fits), filtered)
         ranked = sorted(shots.fits, key=shots.score)
-        passing = (i for i, fit in enumerate(ranked[:3]) if _follows(shots.pinned(fit), fit))
+        if (further := self.horizon(shots.best)) > horizon:
+            return self._lengthened(ranked[: max(len(fits) // 2, 2)], further, least, filtered)
+        # The first leader must pass the test that all later ones do, unless none can.
+        passing = (i for i, f in enumerate(ranked[: self.starts]) if _follows(shots.pinned(f), f))
         shots.fits = ranked[next(passing, 0) :]
         return shots
-    leaders = sorted(shots.fits, key=shots.score)[: max(len(fits) // 2, 2)]
-    return _lengthened(leaders, further, resolution, filtered)
+
+    def _shot(self, fit: Fit, problem: Problem) -> Fit:
+        """The fit with no process noise, on `problem`."""
+        noise, scale, values = fit.point.noise, problem.scale[: len(problem.counts)], fit.values
+        if noise.process.any():
+            values = {_dearer(k) if isinstance(k, Term) else k: v for k, v in values.items()}
+        wide = np.maximum(np.sqrt(self.useful) * scale, noise.measurement)
+        noise = Noise(wide, 0 * noise.process, tails=noise.tails if fit.outlying.any() else None)
+        point = fit.point._replace(noise=noise, hindsight=0 * fit.point.xs)
+        return fit.refit(values, point, problem)
 
 
-def _horizon(fit: Fit) -> float:
-    """How far ahead the fit's forecasts keep most of their skill."""
-    # These forecasts cross the ends of a shot's stretches.
-    fit = replace(fit, problem=_joined(fit.problem))
-    short, horizon = swing(fit.problem), longest_stretch(fit.problem)
-    ahead = forecast(fit, horizon)
-    while horizon > short and not ahead.error(horizon) - ahead.error(short) < _USEFUL:
-        horizon = max(horizon / 2, short)
-    return horizon
+def _among(terms: list[Term], catalogue: Catalogue) -> Proposer:
+    """Offers these terms, where a fit has their constants, and the linear ones."""
+    linear = replace(catalogue, degree=catalogue.degree and 1).given
 
+    def propose(fit: Fit) -> list[Offer]:
+        ready = [t for t in terms if all(c.symbol in fit.numbers for c in t.function.constants)]
+        ready += [offer.term for offer in linear(fit) if not offer.guess]
+        return [Offer(_dearer(term)) for term in ready]
 
-def _shot(fit: Fit, problem: Problem) -> Fit:
-    """The fit with no process noise, on `problem`."""
-    noise, scale, values = fit.point.noise, problem.scale[: len(problem.counts)], fit.values
-    if noise.process.any():
-        values = {_dearer(key) if isinstance(key, Term) else key: v for key, v in values.items()}
-    wide = np.maximum(np.sqrt(_USEFUL) * scale, noise.measurement)
-    noise = Noise(wide, 0 * noise.process, tails=noise.tails if fit.outlying.any() else None)
-    return fit.refit(values, fit.point._replace(noise=noise, hindsight=0 * fit.point.xs), problem)
+    return propose
 
 
 def _dearer(term: Term) -> Term:
@@ -183,12 +191,12 @@ def _dearer(term: Term) -> Term:
     """
     if term.function.formula.is_polynomial():
         return term
-    whole = term.function.price + sum(price for _, price in term.function.premises)
-    return replace(term, price=term.price + max(whole - 7, 0))
+    return replace(term, price=term.price + max(term.function.whole_price - 7, 0))
 
 
 def _in_stretches(problem: Problem, length: float, resolution: float) -> Problem:
     """The problem with its states estimated afresh after every stretch of about this length."""
+    problem = _joined(problem)
     grid, longest = problem.grid, longest_stretch(problem)
     count, clock = max(round(longest / length), 1), np.cumsum(grid.steps)
     clock -= np.maximum.accumulate(np.where(grid.fresh, clock, 0))

@@ -42,19 +42,13 @@ def values_of(columns: Sequence[Candidate], points: Points) -> Float[np.ndarray,
     groups: dict[tuple, tuple[dict, dict, list]] = {}
     for index, (formula, _, guess) in enumerate(columns):
         formulas, guesses, places = groups.setdefault(tuple(s for s, _ in guess), ({}, {}, []))
-        places.append(
-            (
-                index,
-                formulas.setdefault(formula, len(formulas)),
-                guesses.setdefault(guess, len(guesses)),
-            )
-        )
+        row = formulas.setdefault(formula, len(formulas))
+        places.append((index, row, guesses.setdefault(guess, len(guesses))))
     table = np.empty((len(columns), max(map(np.size, points.values()))))
     for symbols, (formulas, guesses, places) in groups.items():
         grid = np.array([[value for _, value in guess] for guess in guesses]).T[..., None]
-        values = np.array(
-            evaluate(formulas, {**points, **dict(zip(symbols, grid, strict=True))}, np)
-        )
+        guessed = dict(zip(symbols, grid, strict=True))
+        values = np.array(evaluate(formulas, {**points, **guessed}, np))
         index, formula, guess = np.transpose(places)
         table[index] = values.reshape(len(formulas), len(guesses), -1)[formula, guess]
     return table
@@ -80,48 +74,30 @@ def screen(
     by_direction: dict[Direction, list[int]] = {}
     for index, column in enumerate(columns):
         by_direction.setdefault(column.direction, []).append(index)
-    lots = [
-        (d, own[i : i + _WIDTH])
-        for d, own in by_direction.items()
-        for i in range(0, len(own), _WIDTH)
-    ]
-    means, sums = [np.zeros((dim, _WIDTH))] * len(lots), None
+    groups = by_direction.items()
+    lots = [(d, own[i : i + _WIDTH]) for d, own in groups for i in range(0, len(own), _WIDTH)]
+    means, sums, space = [np.zeros((dim, _WIDTH))] * len(lots), None, fit.problem.space
     # A candidate need be defined only where the states went.
-    low, high = np.transpose(
-        [(fit.visited[x].min(), fit.visited[x].max()) for x in fit.problem.space.states]
-    )
+    low, high = np.transpose([(fit.visited[x].min(), fit.visited[x].max()) for x in space.states])
     earlier = np.where(grid.fresh[:, None], point.xs, np.roll(point.xs, 1, 0))
 
     for piece, sums, _ in passes.pieces():  # noqa: B007
         rows, steps = piece.rows, piece.steps
-        xs = np.concatenate([earlier[rows], steps.middle, point.xs[rows]])[:, : len(low)].clip(
-            low, high
-        )
-        us = grid.us[rows].swapaxes(0, 1).reshape(len(xs), -1)
-        points = (
-            dict(zip(fit.problem.space.variables, np.hstack([xs, us]).T.copy(), strict=False))
-            | fit.numbers
-        )
+        xs = np.concatenate([earlier[rows], steps.middle, point.xs[rows]])[:, : len(low)]
+        table = np.hstack([xs.clip(low, high), grid.us[rows].swapaxes(0, 1).reshape(len(xs), -1)])
+        points = dict(zip(space.variables, table.T.copy(), strict=False)) | fit.numbers
         values = np.nan_to_num(values_of(columns, points), copy=False, posinf=0, neginf=0)
         directions = {d: direction_at(d, points, dim) for d in by_direction}
         own = np.asarray(_innovations(piece.gains, piece.predicted, piece.measured))
-        white = np.empty((size + len(columns) + 1, own[..., 0].size))
-        white[:size], white[-1] = (
-            own[..., :size].reshape(white.shape[1], size).T,
-            own[..., -1].ravel(),
-        )
+        own = own.reshape(-1, own.shape[-1]).T
+        white = np.empty((size + len(columns) + 1, own.shape[1]))
+        white[:size], white[-1] = own[:size], own[-1]
+        shared = piece.gains, (grid.steps * ~grid.fresh)[rows], steps.response, steps.bend
         for index, (direction, lot) in enumerate(lots):
             padded = np.zeros((_WIDTH, len(xs)))
             padded[: len(lot)] = values[lot]
-            parts = (
-                (grid.steps * ~grid.fresh)[rows],
-                steps.response,
-                steps.bend,
-                directions[direction],
-                padded,
-            )
-            means[index], lot_rows = _filter_lot(means[index], piece.gains, *parts)
-            white[size + np.array(lot)] = np.asarray(lot_rows)[: len(lot)]
+            means[index], found = _filter_lot(means[index], *shared, directions[direction], padded)
+            white[size + np.array(lot)] = np.asarray(found)[: len(lot)]
         for gram, each in zip(grams, chosen, strict=True):
             gram += (part := white[each]) @ part.T
     assert sums is not None
@@ -132,9 +108,8 @@ def own_rows(fit: Fit) -> Float[np.ndarray, "nodes outputs parameters+1"]:
     """The whitened columns of the fit's parameters, and its innovations."""
     pieces = (piece for piece, _, _ in fit.system.filter(fit.point)[0].pieces())
     sides = [*range(fit.size), -1]
-    return np.concatenate(
-        [np.asarray(_innovations(p.gains, p.predicted, p.measured))[..., sides] for p in pieces]
-    )
+    each = (_innovations(piece.gains, piece.predicted, piece.measured) for piece in pieces)
+    return np.concatenate([np.asarray(rows)[..., sides] for rows in each])
 
 
 _innovations = jax.jit(kalman.innovations)

@@ -5,6 +5,7 @@ the shotgun search of Hans, Dobra and West (2007), without its randomness. The s
 are then the posterior's.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Slope(NamedTuple):
     column: int
     constant: Constant
     value: float
-    offer: int | None = None
+    offer: int = -1
 
 
 class Proposal(NamedTuple):
@@ -65,7 +66,7 @@ class Subsets:
         offers: Sequence[Offer],
         columns: Sequence[int],
         slopes: Sequence[Sequence[Slope]],
-        paces: Float[np.ndarray, "offers 2"],
+        paces: Sequence[Float[np.ndarray, "2"]],
     ) -> None:
         self.fit, self.offers, self.slopes, self.temperature = fit, offers, slopes, temperature
         self.own = tuple(index for index, column in enumerate(columns) if column < fit.size)
@@ -92,37 +93,24 @@ class Subsets:
         self.groups[:, 0] = np.arange(self.none + 1)
         for index, group in enumerate(slopes):
             self.groups[index, 1 : 1 + len(group)] = [place[slope.column] for slope in group]
-        self.paces = np.vstack([paces, np.ones((1 + len(extra), 2))])
-        self.widths = np.r_[
-            np.zeros(self.none + 1), [prior_width(s.constant, s.value) for s in extra.values()]
-        ]
-        self.owner = np.r_[
-            np.full(self.none + 1, -1), [-1 if s.offer is None else s.offer for s in extra.values()]
-        ].astype(int)
+        self.paces, blank = np.vstack([*paces, np.ones((1 + len(extra), 2))]), self.none + 1
+        widths = [prior_width(slope.constant, slope.value) for slope in extra.values()]
+        self.widths = np.array([0.0] * blank + widths)
+        self.owner = np.array([-1] * blank + [slope.offer for slope in extra.values()])
         fixed = [fit.terms[column] for column in self.kept if column < len(fit.terms)]
-        self.prices = TermPrices(
-            [o.term for o in offers], {k for t in fixed for k, _ in t.function.premises}
-        )
+        granted = {premise for term in fixed for premise, _ in term.function.premises}
+        self.prices = TermPrices([offer.term for offer in offers], granted)
         # Offers with new constants whose slopes are not here pay a typical Occam's factor for them.
-        self.unseen = np.array(
-            [
-                *(
-                    4.0 * len(o.guess) * (not group)
-                    for o, group in zip(offers, slopes, strict=True)
-                ),
-                0,
-            ]
-        )
+        unseen = [len(o.guess) * (not group) for o, group in zip(offers, slopes, strict=True)]
+        self.unseen = 4.0 * np.array([*unseen, 0])
         self.one_sided = np.array([*(offer.term.direction.one_sided for offer in offers), False])
         ids: dict[object, int] = {(): 0}
-        self.family = np.array(
-            [*(ids.setdefault(tuple(s for s, _ in o.guess), len(ids)) for o in offers), 0]
-        )
+        families = (ids.setdefault(tuple(dict(offer.guess)), len(ids)) for offer in offers)
+        self.family = np.array([*families, 0])
         self.member = np.array([*(ids.setdefault(o.guess, len(ids)) for o in offers), 0])
         # Noise that stands at its floor cannot fall with the misfit.
-        settled = fit.estimate.remaining < 2 and fit.estimate.filtered.misfit < 0.7 * (
-            fit.problem.rows - fit.size
-        )
+        at_floor = fit.estimate.filtered.misfit < 0.7 * (fit.problem.rows - fit.size)
+        settled = at_floor and fit.estimate.remaining < 2
         self.least_level = 1.0 if settled else 1e-12
         self.scores: dict[Subset, float] = {}
         self.rest = fit.price(temperature) - float(self._evaluate([self.own], level=1.0)[1][0])
@@ -142,9 +130,8 @@ class Subsets:
         spare = rows - count - self.fit.problem.grid.fresh.sum() * len(self.fit.problem.scale) / 2
         ratio = (np.maximum(misfit, 0) + self.round_off + 1e-9) / np.maximum(rows - count, 1)
         level = np.maximum(ratio, self.least_level)
-        return np.where(
-            spare > 1, self.offset + rows * (np.log(level) + ratio / level) - count, np.inf
-        ), level
+        deviance = self.offset + rows * (np.log(level) + ratio / level) - count
+        return np.where(spare > 1, deviance, np.inf), level
 
     def _solve(self, subsets: Sequence[Subset]) -> tuple[np.ndarray, ...]:
         """Each set's offers, columns, Gram matrix, its inverse, solution and misfit."""
@@ -158,15 +145,13 @@ class Subsets:
             columns = np.hstack([offers, extra[:, (extra != self.none).any(0)]])
         gram = self.gram[columns[:, :, None], columns[:, None, :]]
         diagonal = np.arange(columns.shape[1])
-        gram[:, diagonal, diagonal] = np.where(
-            columns == self.none, 1, np.abs(gram[:, diagonal, diagonal]) + _RIDGE
-        )
+        ridged = np.abs(gram[:, diagonal, diagonal]) + _RIDGE
+        gram[:, diagonal, diagonal] = np.where(columns == self.none, 1, ridged)
         inverse, pull = inverse_or_nan(gram), self.gram[columns, -1]
         solution = np.einsum("mij,mj->mi", inverse, pull)
         # In this form the misfit is right to second order in the error of the solution.
-        misfit = self.gram[-1, -1] + (
-            solution * (np.einsum("mij,mj->mi", gram, solution) - 2 * pull)
-        ).sum(1)
+        explained = solution * (2 * pull - np.einsum("mij,mj->mi", gram, solution))
+        misfit = self.gram[-1, -1] - explained.sum(1)
         return offers, columns, gram, inverse, solution, misfit
 
     def _evaluate(
@@ -180,39 +165,31 @@ class Subsets:
         values = solution / lengths
         # The slope of a new constant is that of a unit coefficient.
         owners = self.owner[columns][:, :, None] == offers[:, None, :]
-        factors = np.where(
-            owners.any(2), np.abs((owners * values[:, None, : offers.shape[1]]).sum(2)) + 1e-150, 1
-        )
+        coefficients = (owners * values[:, None, : offers.shape[1]]).sum(2)
+        factors = np.where(owners.any(2), np.abs(coefficients) + 1e-150, 1)
         values, units = values / factors, units / factors
         log_determinant = np.linalg.slogdet(gram)[1] - 2 * np.where(used, np.log(units), 0).sum(1)
         variances, widths = np.abs(inverse.diagonal(0, 1, 2)) * units**2, self.widths[columns]
         price = occam(log_determinant, values, variances, self.paces[columns], widths, used)
         # A linearisation does not hold far from its guess.
-        price += np.where(
-            self.owner[columns] >= 0, np.minimum((4 * values / (widths + 1e-150)) ** 2, 1e6), 0
-        ).sum(1)
+        strayed = np.minimum((4 * values / (widths + 1e-150)) ** 2, 1e6)
+        price += np.where(self.owner[columns] >= 0, strayed, 0).sum(1)
         price += self.prices(offers) + self.unseen[offers].max(1)
         family, member = self.family[offers], self.member[offers]
-        clash = (
-            (family[:, :, None] == family[:, None]) & (member[:, :, None] != member[:, None])
-        ).any((1, 2))
+        clash = (family[:, :, None] == family[:, None]) & (member[:, :, None] != member[:, None])
         wrong = (self.one_sided[offers] & (values[:, : offers.shape[1]] < 0)).any(1)
-        return deviance, np.where(clash | wrong, np.inf, price)
+        return deviance, np.where(clash.any((1, 2)) | wrong, np.inf, price)
 
     def weigh(self, subsets: Iterable[Iterable[int]]) -> None:
         """Score those of the sets that are new, each with the terms that its own imply."""
         implies = self.prices.implies
         if implies.any():
-            subsets = (
-                {*subset, *np.flatnonzero(implies[list(subset)].any(0)).tolist()}
-                for subset in subsets
-            )
+            subsets = ({*s, *np.flatnonzero(implies[list(s)].any(0)).tolist()} for s in subsets)
         new = list({tuple(sorted(subset)) for subset in subsets}.difference(self.scores))
         if new:
             deviance, price = self._evaluate(new)
-            scores = np.nan_to_num(
-                deviance / self.temperature + price + self.rest, nan=np.inf, posinf=np.inf
-            )
+            scores = deviance / self.temperature + price + self.rest
+            scores = np.nan_to_num(scores, nan=np.inf, posinf=np.inf)
             self.scores.update(zip(new, scores.tolist(), strict=True))
 
     def _neighbours(self, subsets: Sequence[Subset], bars: np.ndarray, swaps: bool) -> list[Subset]:
@@ -220,36 +197,24 @@ class Subsets:
         offers, columns, _, inverse, solution, misfit = self._solve(subsets)
         across = self.gram[columns, : self.none]
         slopes = inverse @ across
-        left = np.maximum(
-            self.gram.diagonal()[: self.none] - (across * slopes).sum(1), 1e2 * _RIDGE
-        )
+        left = (self.gram.diagonal()[: self.none] - (across * slopes).sum(1)).clip(1e2 * _RIDGE)
         pull = self.gram[-1, : self.none] - np.einsum("mi,mij->mj", solution, across)
         most, count = offers.shape[1], (columns != self.none).sum(1)
         own, inside = np.abs(inverse.diagonal(0, 1, 2))[:, :most], offers != self.none
         here = np.array([self.scores[subset] for subset in subsets])
-        base = (
-            np.where(np.isfinite(here), here, 0)
-            - self._deviance(misfit, count)[0] / self.temperature
-        )
+        base = np.where(np.isfinite(here), here, 0)
+        base -= self._deviance(misfit, count)[0] / self.temperature
         # A small term's Occam's factor is about this, and an exact score follows.
         adding = (self.prices.of_adding(offers) + self.unseen)[:, : self.none] + 4
         adding[(offers[:, :, None] == np.arange(self.none)).any(1)] = np.inf
         sizes, found = inside.sum(1), []
 
-        def best_of(
-            misfits: np.ndarray, prices: np.ndarray, change: int, many: int
-        ) -> Iterable[tuple[int, int]]:
+        def best_of(misfits: np.ndarray, prices: np.ndarray, change: int, many: int) -> Iterable:
             deviance = self._deviance(misfits, count[:, None] + change)[0]
             scores = np.nan_to_num(base[:, None] + deviance / self.temperature + prices, nan=np.inf)
-            picks = (
-                np.argpartition(scores, many, axis=1)[:, :many]
-                if many < scores.shape[1]
-                else np.indices(scores.shape)[1]
-            )
-            good = (
-                np.take_along_axis(scores, picks, 1)
-                < bars[np.clip(sizes + change, 0, len(bars) - 1), None]
-            )
+            picks = np.argpartition(scores, min(many, scores.shape[1] - 1), axis=1)[:, :many]
+            bar = bars[np.clip(sizes + change, 0, len(bars) - 1), None]
+            good = np.take_along_axis(scores, picks, 1) < bar
             return zip(np.nonzero(good)[0].tolist(), picks[good].tolist(), strict=True)
 
         for row, new in best_of(misfit[:, None] - pull**2 / left, adding, 1, 8):
@@ -260,9 +225,8 @@ class Subsets:
             found.append(subsets[row][:old] + subsets[row][old + 1 :])
         if swaps:
             freed = slopes[:, :most] / own[:, :, None]
-            gains = (pull[:, None] + freed * solution[:, :most, None]) ** 2 / (
-                left[:, None] + freed * slopes[:, :most]
-            )
+            gains = (pull[:, None] + freed * solution[:, :most, None]) ** 2
+            gains /= left[:, None] + freed * slopes[:, :most]
             prices = adding[:, None] + (saved + 1.5 * WINDOW)[:, :, None]
             swapped = (dropped[:, :, None] - gains).reshape(len(offers), -1)
             for row, pair in best_of(swapped, prices.reshape(swapped.shape), 0, 12):
@@ -277,9 +241,7 @@ class Subsets:
             return
         done: set[Subset] = set()
         for turn in range(8 + len(self.own)):
-            ranked = sorted(
-                (score, subset) for subset, score in self.scores.items() if score < np.inf
-            )
+            ranked = sorted((score, s) for s, score in self.scores.items() if score < np.inf)
             if not ranked:
                 return
             best, size = ranked[0][0], len(ranked[0][1])
@@ -291,17 +253,12 @@ class Subsets:
                     bars[len(subset)] = min(bars[len(subset)], score + WINDOW / 3)
             bars = np.maximum(bars, best + WINDOW)
             if turn == 0 and roots:
-                self.weigh(
-                    self._neighbours(
-                        [r for r in roots if r in self.scores],
-                        bars + 1e3 * (np.arange(len(bars)) <= size),
-                        swaps=False,
-                    )
-                )
+                roots = [root for root in roots if root in self.scores]
+                bars[: size + 1] += 1e3
+                self.weigh(self._neighbours(roots, bars, swaps=False))
                 continue
-            beam = [
-                s for score, s in ranked if s not in done and score < bars[min(len(s), size + 2)]
-            ][:_BEAM]
+            useful = (s for score, s in ranked if score < bars[min(len(s), size + 2)])
+            beam = [subset for subset in useful if subset not in done][:_BEAM]
             if not beam or (turn > 3 and self.scores[beam[0]] > best + WINDOW / 2):
                 return
             done.update(beam)
@@ -314,32 +271,22 @@ class Subsets:
 
     def descents(self, among: Sequence[int]) -> list[Subset]:
         """Where `BestSubset`'s descent ends among these offers, from none of them and from all."""
-        rows = self.fit.problem.rows
-        width = next(w for w in (63, 159, len(among) | 319) if w >= len(among))
-        gram = self.gram[np.ix_([*among, -1], [*among, -1])]
-        spectrum, axes = np.linalg.eigh(
-            gram / np.outer(*[np.r_[np.ones(len(among)), np.sqrt(gram[-1, -1] + 1e-150)]] * 2)
-        )
+        gram, count = self.gram[np.ix_([*among, -1], [*among, -1])], len(among)
+        # The noise is that which all of them leave, unless they are too many for the record.
+        few = 2 * count < self.fit.problem.rows
+        least = self._solve([tuple(among) if few else self.own])[-1]
+        level = self._deviance(least, count * few)[1][0] * self.temperature
+        lengths = np.append(np.ones(count), np.sqrt(gram[-1, -1] + 1e-150))
+        spectrum, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
         root = np.sqrt(spectrum.clip(_RIDGE))[:, None] * axes.T
-        triangle = np.zeros((width + 1, width + 1))
-        price = np.full(width, np.inf)
-        sign = np.zeros(width)
-        least = (
-            self._solve([tuple(among)])[-1]
-            if 2 * len(among) < rows
-            else self._solve([self.own])[-1]
-        )
-        level = self._deviance(least, len(among) * (2 * len(among) < rows))[1][0] * self.temperature
-        triangle[: len(root), : len(among)], triangle[: len(root), -1] = (
-            root[:, :-1],
-            root[:, -1] * np.sqrt(gram[-1, -1] / level),
-        )
-        price[: len(among)], sign[: len(among)] = self.prices.own[among] + 6, self.one_sided[among]
-        ends = (
-            best_subset(triangle, price, sign, np.isfinite(price) & flag).keep
-            for flag in (False, True)
-        )
-        return [tuple(among[index] for index in np.flatnonzero(keep).tolist()) for keep in ends]
+        root[:, -1] *= np.sqrt(gram[-1, -1] / level)
+        # Few widths, so that few shapes are ever compiled.
+        spare = next(width for width in (63, 159, count | 319) if width >= count) - count
+        triangle = np.pad(np.insert(root, [count] * spare, 0, axis=1), ((0, spare), (0, 0)))
+        price = np.append(self.prices.own[among] + 6, np.full(spare, np.inf))
+        sign = np.append(self.one_sided[among], np.zeros(spare))
+        ends = (best_subset(triangle, price, sign, np.isfinite(price) & on) for on in (False, True))
+        return [tuple(itertools.compress(among, end.keep.tolist())) for end in ends]
 
     def ranked(self) -> list[Subset]:
         """The best set for each choice of terms, by rising score."""
@@ -357,45 +304,22 @@ class Subsets:
         gram = self.whole[np.ix_(columns, columns)] + _RIDGE * np.eye(len(columns))
         inverse, lengths = inverse_or_nan(gram), self.lengths[columns]
         solution = inverse @ self.whole[columns, -1] / lengths
-        values: Values = {
-            self.offers[index].term: value
-            for index, value in zip(subset, solution.tolist(), strict=False)
-        }
-        values |= {
-            s: guess
-            for index in subset
-            for s, guess in self.offers[index].guess
-            if not self.slopes[index]
-        }
         # Each row turns the solution into the change in one parameter.
-        rows = dict(
-            zip(
-                [*(self.offers[index].term for index in subset), *(keys[c] for c in self.kept)],
-                np.eye(len(columns)),
-                strict=False,
-            )
-        )
-        values |= {
-            keys[c]: fit.values[keys[c]] + float(rows[keys[c]] @ solution) for c in self.kept
-        }
-        for place, (_, constant, value, offer) in enumerate(
-            slopes.values(), len(columns) - len(slopes)
-        ):
-            if constant.symbol not in rows:
-                factor = 1 if offer is None else values[self.offers[offer].term] or 1
-                rows[constant.symbol] = np.eye(len(columns))[place] / factor
+        unit, terms = np.eye(len(columns)), [self.offers[index].term for index in subset]
+        kept = [keys[column] for column in self.kept]
+        rows = dict(zip([*terms, *kept], unit, strict=False))
+        values: Values = {term: float(rows[term] @ solution) for term in terms}
+        values |= {s: v for i in subset if not self.slopes[i] for s, v in self.offers[i].guess}
+        values |= {key: fit.values[key] + float(rows[key] @ solution) for key in kept}
+        for place, (_, constant, value, offer) in enumerate(slopes.values(), len(rows)):
+            if (symbol := constant.symbol) not in rows:
+                factor = 1 if offer < 0 else values[self.offers[offer].term] or 1
+                rows[symbol] = unit[place] / factor
                 reach = max(constant.reach, abs(value) / 2)
-                change = float(np.clip(rows[constant.symbol] @ solution, -reach, reach))
-                values[constant.symbol] = float(
-                    np.clip(value + change, constant.lower, constant.upper)
-                )
-        mapping = (
-            np.array([rows.get(key, np.zeros(len(columns))) for key in values]).reshape(
-                len(values), len(columns)
-            )
-            / lengths
-        )
+                moved = value + np.clip(rows[symbol] @ solution, -reach, reach)
+                values[symbol] = float(np.clip(moved, constant.lower, constant.upper))
+        mapping = np.array([rows.get(key, np.zeros(len(columns))) for key in values])
+        mapping = mapping.reshape(len(values), len(columns)) / lengths
+        covariance = self.temperature * mapping @ inverse @ mapping.T
         deviance = float(self._evaluate([subset])[0][0])
-        return Proposal(
-            self.scores[subset], deviance, values, self.temperature * mapping @ inverse @ mapping.T
-        )
+        return Proposal(self.scores[subset], deviance, values, covariance)
