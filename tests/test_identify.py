@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from click.testing import CliRunner
 from scipy.signal import lfilter
 from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_score
-from typer.testing import CliRunner
 
 import jaxsid
 from jaxsid.cli.app import app

@@ -2,65 +2,33 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from ..io.output import check_picture
 from ..report.printing.terminal import progress_display
 from . import flags
+from .flags import Flag
+
+_FLAGS = [
+    Flag("--plot PNG", "Draw the bar chart, as PNG, PDF or SVG.", type=Path),
+    Flag("--smooth", "Differentiate a smoothing spline; for noisy data."),
+    Flag("--degree N", "Try every monomial up to this degree.", type=int),
+    Flag("--terms --term FORMULA", "More terms, such as 'sin(x)'.", flags.split),
+    Flag("--inputs --input A,B", "Columns that get no derivative.", flags.names),
+    Flag("--corrected/--uncorrected", "Correct for edges, as is the default.", default=True),
+    Flag("--skip-missing", "Leave out rows that lack a value."),
+    Flag("--seed N", "Seeds the significance test.", default=0, show_default=True),
+]
 
 
-def dependence(
-    context: typer.Context,
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="Tables of measurements, one run each.")
-    ],
-    as_json: Annotated[
-        bool, typer.Option("--json", metavar="", help="Print JSON in place of text.")
-    ] = False,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="PNG", help="Draw the bar chart, as PNG, PDF or SVG.")
-    ] = None,
-    smooth: Annotated[
-        bool,
-        typer.Option(
-            "--smooth", metavar="", help="Differentiate a smoothing spline; for noisy data."
-        ),
-    ] = False,
-    degree: Annotated[
-        int | None, typer.Option(metavar="N", help="Try every monomial up to this degree.")
-    ] = None,
-    terms: Annotated[
-        list[str] | None,
-        typer.Option("--terms", "--term", metavar="FORMULA", help="More terms, such as 'sin(x)'."),
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--inputs", "--input", metavar="A,B", help="Columns that get no derivative."),
-    ] = None,
-    corrected: Annotated[
-        bool,
-        typer.Option("--corrected/--uncorrected", metavar="", help="Correct for the ranks' edges."),
-    ] = True,
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", metavar="", help="Leave out rows that lack a value.")
-    ] = False,
-    seed: Annotated[int, typer.Option(help="Seeds the significance test.")] = 0,
-    names: flags.Names = None,
-    time: flags.Time = None,
-    step: flags.Step = None,
-    run: flags.RunColumn = None,
-    columns: flags.Columns = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
-    dayfirst: flags.Dayfirst = None,
-    time_format: flags.TimeFormat = None,
-    unit: flags.Unit = None,
-    encoding: flags.Encoding = None,
-    sheet: flags.Sheet = None,
-) -> None:
-    """Measure which terms each derivative depends on, by copula entropy."""
+@click.command(cls=flags.Command, params=[flags.FILES, flags.JSON, *_FLAGS, *flags.MEASUREMENTS])
+def dependence(files: tuple[Path, ...], as_json: bool, plot: Path | None, **options: Any) -> None:
+    """Measure which terms each derivative depends on.
+
+    The measure is copula entropy. Each FILE is a table of measurements, and one run.
+    """
     flags.check_outputs([plot], files)
     if plot is not None:
         check_picture(plot)
@@ -68,18 +36,7 @@ def dependence(
         from ..report.dependence import dependence_report
 
         progress("measuring dependence")
-        report = dependence_report(
-            files,
-            step,
-            inputs=flags.names(inputs),
-            degree=degree,
-            terms=flags.split(terms),
-            smooth=smooth,
-            corrected=corrected,
-            skip_missing=skip_missing,
-            seed=seed,
-            **flags.reading(context),
-        )
-    typer.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
+        report = dependence_report(files, options.pop("step"), **options)
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
     if plot is not None:
         report.plot(plot)

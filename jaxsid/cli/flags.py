@@ -1,68 +1,53 @@
-"""The text of command-line flags, as lists, pairs and numbers."""
+"""Command-line flags, and their text as lists, pairs and numbers."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ..io.output import check_writable
 from ..numerics.errors import DataError
 
 
-def _reading(*spellings: str, metavar: str | None = None, help: str) -> Any:
-    return typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel="Reading the file")
+class Command(click.Command):
+    """A command whose help lists its flags under their headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
-Texts = list[str] | None
-Names = Annotated[Texts, _reading("--names", metavar="A,B", help="The columns to use.")]
-Time = Annotated[str | None, _reading("--time", metavar="NAME", help="The time column.")]
-Step = Annotated[
-    float | None,
-    _reading(
-        "--step", "--ts", metavar="T", help="The time between rows, in place of a time column."
-    ),
-]
-RunColumn = Annotated[Texts, _reading("--run", metavar="NAME", help="The column that labels runs.")]
-Columns = Annotated[
-    Texts, _reading("--columns", metavar="A,B", help="A name for every column, in order.")
-]
-Decimal = Annotated[
-    str | None, _reading("--decimal", metavar="MARK", help="The decimal mark: . or ,")
-]
-Missing = Annotated[
-    Texts, _reading("--missing", metavar="MARK", help="What else marks a missing value.")
-]
-Dayfirst = Annotated[
-    bool | None, _reading("--dayfirst/--monthfirst", metavar="", help="How to read 03/04/2020.")
-]
-TimeFormat = Annotated[
-    str | None, _reading("--time-format", metavar="CODES", help="The times' form, such as %M:%S.")
-]
-Unit = Annotated[
-    str | None,
-    _reading("--unit", metavar="UNIT", help="Count dates in days, hours, minutes or seconds."),
-]
-Encoding = Annotated[
-    str | None, _reading("--encoding", metavar="NAME", help="The encoding of a text file.")
-]
-Sheet = Annotated[str | None, _reading("--sheet", metavar="NAME", help="The sheet of a workbook.")]
+class Flag(click.Option):
+    """A flag with its `usage`, such as "--step --ts T". Without a value, it is a switch.
+
+    With `parse` it may be repeated, and the command gets what that makes of all its values.
+    """
+
+    def __init__(
+        self, usage: str, help: str, parse: Callable | None = None, name: str = "", **settings: Any
+    ) -> None:
+        spellings = usage.split()
+        metavar = None if spellings[-1].startswith("--") else spellings.pop()
+        self.heading = settings.pop("heading", "Options")
+        if parse is not None:
+            settings |= dict(multiple=True, callback=lambda _, __, values: parse(values))
+        spellings += [name] if name else []
+        super().__init__(spellings, help=help, metavar=metavar, is_flag=not metavar, **settings)
 
 
-def reading(context: typer.Context) -> dict[str, Any]:
-    """The flags above that the command was given, as the options of a table."""
-    lists = ("names", "run", "columns", "missing")
-    plain = ("time", "decimal", "dayfirst", "time_format", "unit", "encoding", "sheet")
-    given = context.params
-    return {key: names(given.get(key)) for key in lists} | {key: given.get(key) for key in plain}
-
-
-def split(values: Sequence[str] | None) -> list[str]:
+def split(values: Sequence[str]) -> list[str]:
     """A repeated flag's items, parted at commas and semicolons outside brackets and backticks."""
     items = []
-    for value in values or ():
+    for value in values:
         depth, item = 0, ""
         for token in re.findall(r"`[^`]*`|.", value, re.DOTALL):
             depth += (token in ("(", "[")) - (token in (")", "]"))
@@ -75,12 +60,12 @@ def split(values: Sequence[str] | None) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def names(values: Sequence[str] | None) -> list[str] | None:
+def names(values: Sequence[str]) -> list[str] | None:
     """A list of names, or None if the flag was not given."""
     return [_unquoted(item) for item in split(values)] if values else None
 
 
-def pairs(values: Sequence[str] | None, flag: str) -> dict[str, str]:
+def pairs(values: Sequence[str], flag: str) -> dict[str, str]:
     """NAME=VALUE items."""
     found = {}
     for item in split(values):
@@ -105,14 +90,9 @@ def number(text: str, flag: str) -> float:
     return value
 
 
-def guess_or_bounds(text: str) -> float | tuple[float | None, float | None]:
-    """0.5, or LOW:HIGH with either end left open."""
-    if ":" not in text:
-        return number(text, "--constants (NAME=GUESS or NAME=LOW:HIGH)")
-    lower, upper = (
-        number(end, "a bound in --constants") if end.strip() else None for end in text.split(":", 1)
-    )
-    return lower, upper
+def numbers(values: Sequence[str], flag: str) -> dict[str, float]:
+    """NAME=NUMBER items."""
+    return {name: number(text, flag) for name, text in pairs(values, flag).items()}
 
 
 def check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> None:
@@ -123,14 +103,33 @@ def check_outputs(outputs: Sequence[Path | None], sources: Sequence[Path]) -> No
     targets = [check_writable(path) for path in outputs if path is not None]
     for target in targets:
         if target.exists() and any(target.samefile(source) for source in sources):
-            raise DataError(
-                f"{target} is being read, and will not be overwritten; choose another name"
-            )
+            raise DataError(f"{target} is being read, and will not be overwritten; name another")
         if targets.count(target) > 1:
-            raise DataError(
-                f"two outputs would both be written to {target}; give each its own name"
-            )
+            raise DataError(f"two outputs would be written to {target}; give each its own name")
 
 
 def _unquoted(name: str) -> str:
     return re.sub(r"^`(.*)`", lambda match: match[1].replace("``", "`"), name)
+
+
+FILES = click.Argument(["files"], nargs=-1, required=True, type=Path, metavar="FILE...")
+JSON = Flag("--json", "Print JSON in place of text.", name="as_json")
+_reading = partial(Flag, heading="Reading the file")
+# What any table may need, and what a table of measurements may need too.
+TABLE = [
+    _reading("--time NAME", "The time column."),
+    _reading("--columns A,B", "A name for every column, in order.", names),
+    _reading("--decimal MARK", "The decimal mark: . or ,"),
+    _reading("--missing MARK", "What else marks a missing value.", names),
+    _reading("--dayfirst/--monthfirst", "How to read 03/04/2020.", default=None),
+    _reading("--time-format CODES", "The times' form, such as %M:%S."),
+    _reading("--encoding NAME", "The encoding of a text file."),
+    _reading("--sheet NAME", "The sheet of a workbook."),
+]
+MEASUREMENTS = [
+    _reading("--names A,B", "The columns to use.", names),
+    _reading("--step --ts T", "The time between rows, in place of a time column.", type=float),
+    _reading("--run NAME", "The column that labels runs.", names),
+    _reading("--unit UNIT", "Count dates in days, hours, minutes or seconds."),
+    *TABLE,
+]

@@ -1,162 +1,77 @@
 """`jaxsid identify`."""
 
 import json
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ..io.output import SIGNATURE, check_picture, check_replaceable
 from ..report.printing.terminal import progress_display
 from . import flags
-from .flags import Texts
+from .flags import Flag, names, split
 
 
-def _known(*spellings: str, metavar: str, help: str) -> Any:
-    return typer.Option(*spellings, metavar=metavar, help=help, rich_help_panel="What you know")
+def _constants(values: Sequence[str]) -> dict[str, Any]:
+    """Each is a guess, or LOW:HIGH with either end left open."""
+
+    def read(text: str) -> float | tuple[float | None, ...]:
+        if ":" not in text:
+            return flags.number(text, "--constants (NAME=GUESS or NAME=LOW:HIGH)")
+        ends = map(str.strip, text.split(":", 1))
+        return tuple(flags.number(end, "a bound in --constants") if end else None for end in ends)
+
+    return {name: read(text) for name, text in flags.pairs(values, "--constants").items()}
 
 
+_known = partial(Flag, heading="What you know")
+_forms = partial(flags.pairs, flag="--equations")
+_FLAGS = [
+    Flag("--save MODEL", "Save the report, for `jaxsid simulate`.", type=Path),
+    Flag("--plot PNG", "Draw the fit, as PNG, PDF or SVG.", type=Path),
+    Flag("--size N", "Take the rival model of this size.", type=int),
+    Flag("--seed N", "Seeds every random choice.", default=0, show_default=True),
+    _known("--order 1|2", "2 if only positions were measured.", default=1, show_default=True),
+    _known("--inputs --input A,B", "Columns that drive the system; t is the time.", names),
+    _known("--hold/--no-hold", "Inputs keep their value until the next sample.", default=None),
+    _known("--invariant FORMULA", "A quantity that is conserved. May be repeated.", split),
+    _known("--decreasing FORMULA", "A quantity that never rises."),
+    _known("--structure MODEL", "A structure that jaxsid.save wrote.", type=Path),
+    _known("--equations --equation X=FORMULA", "A known form: 'x = a*x - b*x*y + ...'.", _forms),
+    _known("--constants --constant A=VALUE", "A guess a=0.5, or bounds a=0:1 or a=0:", _constants),
+    _known("--start X=VALUE", "A known initial value.", partial(flags.numbers, flag="--start")),
+    _known("--degree N", "Search only the polynomials up to this degree.", type=int),
+    _known("--terms --term FORMULA", "More candidate terms, such as 'x/(K + x)'.", split),
+]
+
+
+@click.command(cls=flags.Command, params=[flags.FILES, flags.JSON, *_FLAGS, *flags.MEASUREMENTS])
 def identify(
-    context: typer.Context,
-    files: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE", help="Tables of measurements: CSV, text or xlsx."),
-    ],
-    as_json: Annotated[
-        bool, typer.Option("--json", metavar="", help="Print JSON in place of text.")
-    ] = False,
-    save: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Save the report, for `jaxsid simulate`.")
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="PNG", help="Draw the fit, as PNG, PDF or SVG.")
-    ] = None,
-    size: Annotated[
-        int | None, typer.Option(metavar="N", help="Take the rival model of this size.")
-    ] = None,
-    seed: Annotated[int, typer.Option(help="Seeds every random choice.")] = 0,
-    order: Annotated[
-        int, _known("--order", metavar="1|2", help="2 if only positions were measured.")
-    ] = 1,
-    inputs: Annotated[
-        Texts,
-        _known(
-            "--inputs",
-            "--input",
-            metavar="A,B",
-            help="Columns that drive the system; t is the time.",
-        ),
-    ] = None,
-    hold: Annotated[
-        bool | None,
-        _known(
-            "--hold/--no-hold", metavar="", help="Inputs keep their value until the next sample."
-        ),
-    ] = None,
-    invariant: Annotated[
-        Texts,
-        _known(
-            "--invariant", metavar="FORMULA", help="A quantity that is conserved. May be repeated."
-        ),
-    ] = None,
-    decreasing: Annotated[
-        str | None, _known("--decreasing", metavar="FORMULA", help="A quantity that never rises.")
-    ] = None,
-    structure: Annotated[
-        Path | None,
-        _known("--structure", metavar="MODEL", help="A structure that jaxsid.save wrote."),
-    ] = None,
-    equations: Annotated[
-        Texts,
-        _known(
-            "--equations",
-            "--equation",
-            metavar="X=FORMULA",
-            help="A known form, such as 'x = a*x - b*x*y + ...'.",
-        ),
-    ] = None,
-    constants: Annotated[
-        Texts,
-        _known(
-            "--constants",
-            "--constant",
-            metavar="A=VALUE",
-            help="A guess, a=0.5, or bounds, a=0:1 or a=0:",
-        ),
-    ] = None,
-    start: Annotated[
-        Texts, _known("--start", metavar="X=VALUE", help="A known initial value.")
-    ] = None,
-    degree: Annotated[
-        int | None,
-        _known("--degree", metavar="N", help="Search only the polynomials up to this degree."),
-    ] = None,
-    terms: Annotated[
-        Texts,
-        _known(
-            "--terms",
-            "--term",
-            metavar="FORMULA",
-            help="More candidate terms, such as 'x/(K + x)'.",
-        ),
-    ] = None,
-    names: flags.Names = None,
-    time: flags.Time = None,
-    step: flags.Step = None,
-    run: flags.RunColumn = None,
-    columns: flags.Columns = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
-    dayfirst: flags.Dayfirst = None,
-    time_format: flags.TimeFormat = None,
-    unit: flags.Unit = None,
-    encoding: flags.Encoding = None,
-    sheet: flags.Sheet = None,
+    as_json: bool, save: Path | None, plot: Path | None, size: int | None, **options: Any
 ) -> None:
     """Find the differential equations behind measurements.
 
-    A flag that takes a list may be repeated, or given items with commas between them.
+    Each FILE is a table: CSV, text or xlsx. A flag that takes a list may be repeated, or given
+    items with commas between them.
     """
+    files, structure = options.pop("files"), options.pop("structure")
     flags.check_outputs([save, plot], [*files, *filter(None, [structure])])
     if save is not None:
         check_replaceable(save, SIGNATURE, "remove it first")
     if plot is not None:
         check_picture(plot)
-    forms = flags.pairs(equations, "--equations")
-    known = {
-        name: flags.guess_or_bounds(text)
-        for name, text in flags.pairs(constants, "--constants").items()
-    }
-    initial = {
-        name: flags.number(text, "--start") for name, text in flags.pairs(start, "--start").items()
-    }
-
     with progress_display() as progress:
         from ..identify import identify
         from ..report.loading import load
 
-        report = identify(
-            files,
-            step,
-            inputs=flags.names(inputs),
-            order=order,
-            structure=None if structure is None else load(structure),
-            invariant=flags.split(invariant),
-            decreasing=decreasing,
-            equations=forms,
-            constants=known,
-            start=initial,
-            degree=degree,
-            terms=flags.split(terms),
-            seed=seed,
-            hold=hold,
-            progress=progress,
-            **flags.reading(context),
-        )
+        options["structure"] = None if structure is None else load(structure)
+        report = identify(files, options.pop("step"), progress=progress, **options)
     report = report if size is None else report.rival(size)
     if save is not None:
         report.save(save)
-    typer.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else str(report))
     if plot is not None:
         with progress_display() as progress:
             progress("drawing")

@@ -3,73 +3,54 @@
 import csv
 import io
 import math
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ..io.output import check_replaceable, written
 from ..numerics.errors import DataError
 from ..report.printing.terminal import printable
 from . import flags
+from .flags import Flag
 
 MAX_SAMPLES = 1_000_000
+_START = "The first state, as 1,2 or x=1,y=2. By default, the estimated one."
+_SINCE = "The first time. By default that of the data, or 0 with --start."
+_INPUTS = "An input as a formula in t, such as 'u = sin(2*t)'."
+_FLAGS = [
+    click.Argument(["model"], type=Path),
+    Flag("--until T", "The last time.", type=float, required=True),
+    Flag("--start X=VALUE", _START, flags.split),
+    Flag("--from T", _SINCE, name="since", type=float),
+    Flag("--forecast", "Go on from the end of the data."),
+    Flag("--inputs --input U=FORMULA", _INPUTS, partial(flags.pairs, flag="--inputs")),
+    Flag("--inputs-from FILE", "A table of times and inputs.", name="table", type=Path),
+    Flag("--samples N", "The number of rows.", default=1001, show_default=True),
+    Flag("--out CSV", "Write here, in place of standard output.", type=Path),
+    Flag("--force", "Let --out replace a file that exists."),
+]
 
 
+@click.command(cls=flags.Command, params=[*_FLAGS, *flags.TABLE])
 def simulate(
-    context: typer.Context,
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A file from `jaxsid identify --save`.")
-    ],
-    until: Annotated[float, typer.Option(metavar="T", help="The last time.")],
-    start: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="X=VALUE",
-            help="The first state, as 1,2 or x=1,y=2. By default, the estimated one.",
-        ),
-    ] = None,
-    since: Annotated[
-        float | None,
-        typer.Option(
-            "--from",
-            metavar="T",
-            help="The first time. By default that of the data, or 0 with --start.",
-        ),
-    ] = None,
-    forecast: Annotated[
-        bool, typer.Option("--forecast", metavar="", help="Go on from the end of the data.")
-    ] = False,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--inputs",
-            "--input",
-            metavar="U=FORMULA",
-            help="An input as a formula in t, such as 'u = sin(2*t)'.",
-        ),
-    ] = None,
-    table: Annotated[
-        Path | None,
-        typer.Option("--inputs-from", metavar="FILE", help="A table of times and inputs."),
-    ] = None,
-    samples: Annotated[int, typer.Option(metavar="N", help="The number of rows.")] = 1001,
-    out: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Write here, in place of standard output.")
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", metavar="", help="Let --out replace a file that exists.")
-    ] = False,
-    time: flags.Time = None,
-    columns: flags.Columns = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
-    dayfirst: flags.Dayfirst = None,
-    time_format: flags.TimeFormat = None,
-    encoding: flags.Encoding = None,
-    sheet: flags.Sheet = None,
+    model: Path,
+    until: float,
+    start: list[str],
+    since: float | None,
+    forecast: bool,
+    inputs: dict[str, str],
+    table: Path | None,
+    samples: int,
+    out: Path | None,
+    force: bool,
+    **reading: Any,
 ) -> None:
-    """Simulate a saved model, and write its states as CSV."""
+    """Simulate a saved model, and write its states as CSV.
+
+    MODEL is a file from `jaxsid identify --save`.
+    """
     flags.check_outputs([out], [model] if table is None else [model, table])
     if out is not None and not force:
         check_replaceable(out, None, "replace it with --force")
@@ -80,7 +61,6 @@ def simulate(
 
     import numpy as np
 
-    from ..report.driving import interpolated
     from ..report.prediction import simulate_from
 
     system, report = _load(model)
@@ -98,20 +78,10 @@ def simulate(
         raise DataError(f"--until must be a finite time after the first, {since:g}, not {until:g}")
 
     ts = np.linspace(since, until, samples)
-    formulas = flags.pairs(inputs, "--inputs")
-    drive = {name: _formula_of_time(text, system.time) for name, text in formulas.items()}
+    drive = {name: _formula_of_time(text, system.time) for name, text in inputs.items()}
     if table is not None:
         names = [name for name in system.model.inputs if name not in (*system.clocks, *drive)]
-        reading = flags.reading(context)
-        times, values = _recorded_inputs(table, names, system.calendar, forecast, reading)
-        if not times[0] <= since < until <= times[-1]:
-            raise DataError(
-                f"{table} holds inputs from time {times[0]:g} to {times[-1]:g}, and the "
-                f"simulation runs from {since:g} to {until:g}"
-            )
-        drive |= {
-            n: interpolated(times, us, system.hold) for n, us in zip(names, values.T, strict=True)
-        }
+        drive |= _recorded_inputs(table, reading | {"names": names}, system, ts, forecast)
     if forecast and report is not None:
         xs = report.forecast(ts, drive)
     else:
@@ -123,7 +93,7 @@ def simulate(
     writer.writerow(map(_as_text, ["time" if label in states else label, *states]))
     writer.writerows([f"{t:.15g}", *row] for t, row in zip(ts, xs.tolist(), strict=True))
     if out is None:
-        typer.echo(text.getvalue(), nl=False)
+        click.echo(text.getvalue(), nl=False)
     else:
         with written(out) as file:
             file.write(text.getvalue().encode())
@@ -153,15 +123,11 @@ def _as_text(name: str) -> str:
     return printable("'" + name if name.startswith(("=", "+", "-", "@")) else name)
 
 
-def _first_state(start: list[str] | None, report: Any) -> Any:
-    items = flags.split(start)
-    if items and not any("=" in item for item in items):
-        return [flags.number(item, "--start") for item in items]
-    given = {
-        name: flags.number(text, "--start") for name, text in flags.pairs(start, "--start").items()
-    }
+def _first_state(start: list[str], report: Any) -> Any:
+    if start and not any("=" in item for item in start):
+        return [flags.number(item, "--start") for item in start]
     estimated = {} if report is None else dict(zip(report.states, report.start, strict=True))
-    return estimated | given
+    return estimated | flags.numbers(start, "--start")
 
 
 def _formula_of_time(text: str, time: str) -> Any:
@@ -173,29 +139,32 @@ def _formula_of_time(text: str, time: str) -> Any:
     from ..report.driving import Vectorised
 
     names = list(dict.fromkeys(["t", time]))
-    expression = parse(text, names)
-
+    expression, symbols = parse(text, names), [*map(sympy.Symbol, names)]
     # A value that is not finite is refused later, by its time.
-    @np.errstate(all="ignore")
-    def at(ts: Any) -> Any:
-        return evaluate([expression], dict.fromkeys(map(sympy.Symbol, names), ts), np)[0]
-
-    return Vectorised(at)
+    quietly = np.errstate(all="ignore")(evaluate)
+    return Vectorised(lambda ts: quietly([expression], dict.fromkeys(symbols, ts), np)[0])
 
 
 def _recorded_inputs(
-    path: Path, names: list[str], calendar: Any, forecast: bool, reading: dict[str, Any]
-) -> tuple[Any, Any]:
-    """A table's times, with dates counted in the model's unit, and its inputs."""
+    path: Path, reading: dict[str, Any], system: Any, ts: Any, forecast: bool
+) -> dict[str, Any]:
+    """A table's inputs as functions that cover `ts`, with dates counted in the model's unit."""
     from ..io.tables.table import read_table
+    from ..report.driving import interpolated
 
+    names, calendar = reading["names"], system.calendar
     if not names:
         raise DataError("the model needs no inputs from a table; leave out --inputs-from")
-    table = read_table(path, **reading | dict(names=names, unit=calendar and calendar.unit))
+    table = read_table(path, unit=calendar and calendar.unit, **reading)
     run, *others = table.runs
     if others:
         raise DataError(f"{path} must hold one run of inputs, not {len(table.runs)}")
     if table.calendar and not calendar:
         raise DataError(f"{path} has dates, and the model's data had none; give times as numbers")
-    first = calendar.time_of(table.calendar.origin) if table.calendar and forecast else 0
-    return first + run.ts, run.xs
+    times = run.ts + (calendar.time_of(table.calendar.origin) if table.calendar and forecast else 0)
+    if ts[0] < times[0] or times[-1] < ts[-1]:
+        raise DataError(
+            f"{path} holds inputs from time {times[0]:g} to {times[-1]:g}, and the simulation "
+            f"runs from {ts[0]:g} to {ts[-1]:g}"
+        )
+    return {name: interpolated(times, run.xs[:, i], system.hold) for i, name in enumerate(names)}

@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import jaxsid
 from jaxsid import Equations
@@ -221,7 +221,7 @@ def test_help_imports_nothing_heavy(folder):
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder)}
     result = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert imported.isdisjoint({"jax", "numpy", "sympy", "pandas", "matplotlib"})
 
 

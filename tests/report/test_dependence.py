@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy.integrate import odeint
-from typer.testing import CliRunner
 
 import jaxsid
 from jaxsid.cli.app import app
