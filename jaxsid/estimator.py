@@ -65,29 +65,23 @@ class Estimator:
             return [self.predict(*run) for run in zip(x, each, strict=True)]
         model = self._report().model
         columns = self._columns(x) | name_inputs(u)
-        if lacking := [name for name in (*model.states, *model.inputs) if name not in columns]:
+        variables = (*model.states, *model.inputs)
+        if lacking := [name for name in variables if name not in columns]:
             raise DataError(f"predict needs a value of {lacking[0]!r} for each row")
-        table = np.column_stack(
-            [as_numbers(columns[name], name) for name in (*model.states, *model.inputs)]
-        )
+        table = np.column_stack([as_numbers(columns[name], name) for name in variables])
         numeric = model.with_parameters(np.asarray(model.parameters))
         return np.asarray(numeric(*np.hsplit(table, [len(model.states)])))
 
     def score(self, x: Any, t: Any = None, u: Any = None) -> float:
         """The forecast skill, an R², of the fitted equations on these data. Nothing is refitted."""
         report = self._report()
-        positions = report._experiment.velocities
-        frozen = {
-            state: form for state, form in report.to_sympy().items() if state not in positions
-        }
+        velocities, forms = report._experiment.velocities, report.to_sympy()
         # A hidden position is declared by its own equation, which gives its acceleration.
-        names = {velocity: position for position, velocity in positions.items()}
-        equations = {names.get(state, state): form for state, form in frozen.items()}
-        unknown = dict.fromkeys(
-            ["structure", "invariant", "decreasing", "constants", "start", "degree"]
-        )
-        hold = report._experiment.trajectory.hold
-        return self._identify(x, t, u, equations=equations, terms=(), hold=hold, **unknown).skill
+        positions = {velocity: position for position, velocity in velocities.items()}
+        equations = {positions.get(x, x): form for x, form in forms.items() if x not in velocities}
+        known = ("structure", "invariant", "decreasing", "constants", "start", "degree")
+        frozen = dict.fromkeys(known) | {"equations": equations, "terms": ()}
+        return self._identify(x, t, u, hold=report._experiment.trajectory.hold, **frozen).skill
 
     def _identify(self, x: Any, t: Any, u: Any, **changes: Any) -> Report:
         options = self.get_params() | changes
@@ -103,19 +97,13 @@ class Estimator:
     def _columns(self, x: object) -> dict[str, np.ndarray]:
         if is_frame(x) or isinstance(x, Mapping):
             return dict(frame_columns(x))
-        states = self._report().states
-        table = as_numbers(x, "x")
-        table = (
-            table.reshape(-1, len(states))
-            if table.ndim == 1 and (len(states) in (1, table.size))
-            else table
-        )
+        states, table = self._report().states, as_numbers(x, "x")
+        if table.ndim == 1 and len(states) in (1, table.size):
+            table = table.reshape(-1, len(states))
         for names in (as_names(self.names or (), "names"), states):
             if table.ndim == 2 and table.shape[1] == len(names):
                 return dict(zip(names, table.T, strict=True))
-        raise DataError(
-            f"x must have a column for each of {', '.join(states)}, not shape {table.shape}"
-        )
+        raise DataError(f"x needs a column for each of {list(states)}, not shape {table.shape}")
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags

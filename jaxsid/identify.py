@@ -91,32 +91,19 @@ def identify(
         DataError: On bad input, naming the cause.
     """
     seed = whole_number(seed, "seed")
+    reading = dict(names=names, time=time, run=run, columns=columns, decimal=decimal)
+    reading |= dict(missing=missing, dayfirst=dayfirst, time_format=time_format, unit=unit)
+    reading |= dict(encoding=encoding, sheet=sheet)
+    known = dict(structure=structure, invariant=invariant, decreasing=decreasing, degree=degree)
+    known |= dict(equations=equations, constants=constants, start=start, terms=terms)
     with jax.enable_x64(True):
-        experiment, functions, knowledge, source = read_arguments(
-            data,
-            ts,
-            inputs=inputs,
-            order=order,
-            hold=bool(hold),
-            structure=structure,
-            equations=equations,
-            constants=constants,
-            start=start,
-            formulas=dict(invariant=invariant, decreasing=decreasing, terms=terms, degree=degree),
-            reading=dict(names=names, time=time, run=run, columns=columns, decimal=decimal)
-            | dict(missing=missing, dayfirst=dayfirst, time_format=time_format, unit=unit)
-            | dict(encoding=encoding, sheet=sheet),
-        )
+        arguments = read_arguments(data, ts, inputs, reading, order, bool(hold), **known)
+        experiment, functions, knowledge, source = arguments
         divided, parts = subdivide(experiment, functions)
+        try_holding = hold is None and not source.clocks
         # Threads slow small factorisations badly on a busy machine. Trial models may overflow.
         with _threads().limit(limits=1), np.errstate(all="ignore"):
-            posterior = search(
-                divided,
-                knowledge,
-                seed,
-                progress or (lambda _: None),
-                hold is None and not source.clocks,
-            )
+            posterior = search(divided, knowledge, seed, progress or (lambda _: None), try_holding)
             finding = explain(posterior, knowledge, source.time)
         finding = finding if parts == 1 else at_samples(finding, parts)
         if posterior.chosen.problem.experiment.trajectory.hold and not hold:

@@ -1,7 +1,7 @@
 """From the arguments of `identify` to an `Experiment` and a `Knowledge`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,16 @@ from ..models.polynomial import Polynomial
 from ..models.structure import AbstractStructure
 from ..numerics.errors import DataError
 from ..search.space import Knowledge
-from .arrays import as_names
+from .arrays import as_mapping, as_names
 from .assembly import build_runs, is_column
-from .inputs import moves_in_steps, name_inputs
+from .inputs import is_switched, name_inputs
 from .knowledge import read_knowledge, symbol_names
-from .records import Records, read_records
+from .records import read_records
 from .subdivision import Functions
 from .tables.dates import Calendar
+from .tables.table import Records
 
 MAX_STATES = 200
-FEW_LEVELS = 4
 
 
 @dataclass(frozen=True)
@@ -42,40 +42,23 @@ class Source:
 
 
 def read_arguments(
-    data: Any,
-    ts: Any,
-    *,
-    inputs: Any,
-    order: int,
-    hold: bool,
-    equations: Mapping[str, Any] | None,
-    constants: Mapping[str, Any] | None,
-    start: Mapping[str, float] | None,
-    formulas: Mapping[str, Any],
-    reading: Mapping[str, Any],
-    structure: AbstractStructure | None = None,
-) -> tuple[Experiment, list[Functions], Knowledge, Source]:
-    """`formulas` go on to `read_knowledge`, and `reading` to `read_records`."""
+    data: Any, ts: Any, inputs: Any, reading: dict[str, Any], order: int, hold: bool, **known: Any
+) -> tuple[Experiment, Sequence[Functions], Knowledge, Source]:
+    """`reading` goes on to `read_records`, and what is `known` to `read_knowledge`."""
     if order not in (1, 2):
         raise DataError(f"order must be 1 or 2, not {order!r}")
-    sources = name_inputs(inputs)
-    if structure is not None:
-        others = {name: formulas[name] for name in ("invariant", "decreasing")}
-        _check_structure(structure, others | {"equations": equations, "order": order == 2 or None})
+    sources, names = name_inputs(inputs), reading.get("names")
+    if (structure := known.get("structure")) is not None:
+        _check_structure(structure, known | {"order": order == 2 or None})
         own = structure.dictionary.names
-        if reading.get("names") is None and own != Polynomial(len(own), 0).names:
-            reading = {**reading, "names": own}
-    forms = _as_mapping(equations, "equations", '{"x": "a*x + ..."}')
-    keep = [
-        n for n, source in sources.items() if source is None and n not in ("t", reading["time"])
-    ]
+        names = own if names is None and own != Polynomial(len(own), 0).names else names
+    forms = as_mapping(known.pop("equations", None), "equations", '{"x": "a*x + ..."}')
+    keep = [n for n in sources if sources[n] is None and n not in ("t", reading.get("time"))]
     # A column with an equation is a state, even one that is called T or counts up.
-    keep += [] if reading.get("names") is not None else [key.rstrip("' ") for key in forms]
+    keep += [key.rstrip("' ") for key in forms if names is None]
     sampled = any(hasattr(source, "__len__") for source in sources.values())
-    records = read_records(data, ts, keep=keep, keep_duplicates=sampled, **reading)
-    sources = {
-        n: None if is_column(n, source, records) else source for n, source in sources.items()
-    }
+    records = read_records(data, ts, keep, sampled, **reading | {"names": names})
+    sources |= {name: None for name in sources if is_column(name, sources[name], records)}
     measured = [name for name in records.names if name not in sources or sources[name] is not None]
     states, velocities, forms = _arrange_states(measured, forms, order)
     if both := [name for name in sources if name in states]:
@@ -83,28 +66,18 @@ def read_arguments(
     unseen = {*forms, *velocities.values(), *(x for x, v in velocities.items() if v in forms)}
     _check_states(records, measured, states, unseen)
 
-    constants = _as_mapping(constants, "constants", '{"a": 0.5, "b": (0, None)}')
+    constants = as_mapping(known.pop("constants", None), "constants", '{"a": 0.5, "b": (0, None)}')
     # A formula may use the time under these names, without listing it among the inputs.
-    spare = [
-        n for n in dict.fromkeys([records.time, "t"]) if n not in (*states, *sources, *constants)
-    ]
-    knowledge = read_knowledge(
-        states,
-        [*sources, *spare],
-        equations=forms,
-        constants=constants,
-        start=_as_mapping(start, "start", '{"x": 1.0}'),
-        **formulas,
-    )
+    taken = (*states, *sources, *constants)
+    spare = [name for name in dict.fromkeys([records.time, "t"]) if name not in taken]
+    knowledge = read_knowledge(states, [*sources, *spare], forms, constants, **known)
     used = symbol_names([*knowledge.equations.values(), *knowledge.terms])
     if structure is not None:
-        knowledge, own = replace(knowledge, structure=structure), structure.dictionary
-        used.update(own.inputs)
-        if own.dim != len(states):
-            raise DataError(
-                f"the structure has {own.dim} states, and the data have {', '.join(states)}"
-            )
-        if lacking := [name for name in own.inputs if name not in (*sources, *spare)]:
+        dim, needed = structure.dictionary.dim, structure.dictionary.inputs
+        used.update(needed)
+        if dim != len(states):
+            raise DataError(f"the structure has {dim} states; the data have {', '.join(states)}")
+        if lacking := [name for name in needed if name not in (*sources, *spare)]:
             raise DataError(f"the structure needs the input {lacking[0]!r}; give it with inputs=")
     sources |= {name: None for name in spare if name in used}
     # A known start belongs to a whole run, so that none may be cut.
@@ -116,15 +89,15 @@ def read_arguments(
         notes += [
             f"{name} moves in steps; if it drives the system, name it with inputs= (--inputs)."
             for name in measured
-            if name not in forms and _is_switched(records, name)
+            if name not in forms and is_switched(np.concatenate(records.column(name)))
         ]
-    experiment = Experiment(joined(runs, bool(hold)), states, tuple(sources), velocities)
+    experiment = Experiment(joined(runs, hold), states, tuple(sources), velocities)
     source = Source(records.time, clocks, (*records.notes, *notes), records.calendar)
     return experiment, functions, knowledge, source
 
 
-def _check_structure(structure: object, others: Mapping[str, object]) -> None:
-    """`others` are the options that would say something else about the same field."""
+def _check_structure(structure: object, options: Mapping[str, object]) -> None:
+    """Refuse what is no structure, and options that say something else about the same field."""
     if not isinstance(structure, AbstractStructure):
         raise DataError(
             "structure takes an AbstractStructure, such as Unstructured(Polynomial(2, 3)), not "
@@ -135,22 +108,9 @@ def _check_structure(structure: object, others: Mapping[str, object]) -> None:
             f"{type(structure).__name__} has a __call__ of its own, and identify reads only its "
             "directions and its dictionary; give a known part in equations= instead"
         )
-    if given := [name for name, value in others.items() if value is not None]:
+    others = ("invariant", "decreasing", "equations", "order")
+    if given := [name for name in others if options.get(name) is not None]:
         raise DataError(f"structure= fixes the form of the whole field; leave out {given[0]}=")
-
-
-def _is_switched(records: Records, name: str) -> bool:
-    """Small counts also move in steps, but take more values than a switch does."""
-    values = np.concatenate(records.values)[:, records.names.index(name)]
-    return moves_in_steps(values) and np.unique(values).size <= FEW_LEVELS < len(values) / 5
-
-
-def _as_mapping(value: Any, what: str, example: str) -> dict[str, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping):
-        raise DataError(f"{what} must be a dict, such as {example}")
-    return dict(zip(as_names(map(str, value), what), value.values(), strict=True))
 
 
 def _arrange_states(
@@ -161,9 +121,7 @@ def _arrange_states(
     keys = [key if key in measured else key.rstrip("' ") for key in forms]
     primes = {key: left[len(key) :].count("'") for key, left in zip(keys, forms, strict=True)}
     for key in keys:
-        twins = [
-            name for name in measured if name.casefold() == key.casefold() and name not in keys
-        ]
+        twins = [n for n in measured if n.casefold() == key.casefold() and n not in keys]
         if (key not in measured and twins) or primes[key] > order:
             advice = f"did you mean {twins[0]!r}?" if twins else "set order= to match its primes"
             raise DataError(f"equations names {key!r}, which was not measured; {advice}")
@@ -191,8 +149,7 @@ def _check_states(
             f"there are {len(states):,} states, and the limit is {MAX_STATES}; the data must have "
             "shape (samples, states), and names= (--names) chooses columns of a table"
         )
-    seen = np.any([~np.isnan(xs).all(axis=0) for xs in records.values], axis=0)
-    empty = [name for name in measured if not seen[records.names.index(name)]]
+    empty = [name for name in measured if np.isnan(np.concatenate(records.column(name))).all()]
     if len(empty) == len(measured):
         raise DataError("no state was measured: every column is an input, or holds only NaN")
     if lost := [name for name in empty if name not in may_hide]:

@@ -1,7 +1,7 @@
 """Arrays as users pass them, checked and turned into float64."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,14 @@ def as_names(names: str | Iterable[str], what: str) -> tuple[str, ...]:
     return tuple(map(str, listed))
 
 
+def as_mapping(value: Any, what: str, example: str) -> dict[str, Any]:
+    """A dict under distinct names, which is empty for None."""
+    value = {} if value is None else value
+    if not isinstance(value, Mapping):
+        raise DataError(f"{what} must be a dict, such as {example}")
+    return dict(zip(as_names(map(str, value), what), value.values(), strict=True))
+
+
 def refuse_infinities(
     values: Float[np.ndarray, "samples columns"], names: Iterable[str], where: str = ""
 ) -> None:
@@ -71,12 +79,8 @@ def check_times(
 
 def is_nested(values: Any) -> bool:
     """Whether `values` is a list of sequences, and not of numbers."""
-    return (
-        isinstance(values, list | tuple)
-        and len(values) > 0
-        and hasattr(values[0], "__len__")
-        and getattr(values[0], "ndim", 1) > 0
-    )
+    first = values[0] if isinstance(values, list | tuple) and values else None
+    return hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0
 
 
 def for_each_run(values: Any, runs: int, what: str) -> list[Any]:

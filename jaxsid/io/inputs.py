@@ -7,27 +7,31 @@ from jaxtyping import Bool, Float
 
 from ..data.interpolation import interpolate
 from ..numerics.errors import DataError
-from .arrays import as_names, as_numbers, as_series, for_each_run, refuse_infinities, which_run
+from .arrays import as_names, as_numbers, as_series, for_each_run, refuse_infinities
 from .frames import frame_columns, is_frame
 
 Series = Float[np.ndarray, " samples"]
 
 # An input is unknown over a gap this many times its usual step, and the steps on either side.
 LONG_GAP = 8
+FEW_LEVELS = 4
 
 
-def name_inputs(inputs: Any) -> dict[str, Any]:
-    """The source of each input: values, a function of time, or None for a column or the time."""
-    if inputs is None:
-        return {}
+def by_name(inputs: Any) -> dict[str, Any] | None:
+    """The entries of a dict or the columns of a frame. None if the inputs bring no names."""
     if is_frame(inputs):
         columns = frame_columns(inputs)
         as_names([name for name, _ in columns], "inputs")
         return dict(columns)
     if hasattr(inputs, "keys") and getattr(inputs, "ndim", 2) == 2:
-        return dict(
-            zip(as_names(inputs.keys(), "inputs"), (inputs[key] for key in inputs), strict=True)
-        )
+        return {name: inputs[name] for name in as_names(inputs.keys(), "inputs")}
+    return {} if inputs is None else None
+
+
+def name_inputs(inputs: Any) -> dict[str, Any]:
+    """The source of each input: values, a function of time, or None for a column or the time."""
+    if (named := by_name(inputs)) is not None:
+        return named
     axes = getattr(inputs, "ndim", 1 if hasattr(inputs, "__len__") else 0)
     if axes == 1 and all(isinstance(name, str) for name in inputs):
         return dict.fromkeys(as_names(inputs, "inputs"))
@@ -36,7 +40,7 @@ def name_inputs(inputs: Any) -> dict[str, Any]:
     return {"u": inputs}
 
 
-def by_run(name: str, source: Any, times: tuple[Series, ...]) -> list[Any]:
+def by_run(name: str, source: Any, times: list[Series]) -> list[Any]:
     """An input's source for each run, from one that all share or from a list of them."""
     if not (isinstance(source, list | tuple) and len(source) == len(times)):
         return for_each_run(source, len(times), f"input {name!r}")
@@ -46,14 +50,6 @@ def by_run(name: str, source: Any, times: tuple[Series, ...]) -> list[Any]:
             "an array for each run"
         )
     return list(source)
-
-
-def sample_runs(name: str, source: Any, times: tuple[Series, ...]) -> list[Series]:
-    """An input at the times of each run."""
-    return [
-        sample(name, entry, ts, which_run(index, len(times)))
-        for index, (entry, ts) in enumerate(zip(by_run(name, source, times), times, strict=True))
-    ]
 
 
 def sample(name: str, source: Any, ts: Series, where: str = "") -> Series:
@@ -79,14 +75,13 @@ def fill_gaps(ts: Series, values: Series, hold: bool) -> Series:
     return np.where(known, values, filled)
 
 
-def moves_in_steps(values: Series) -> bool:
+def is_switched(values: Series) -> bool:
     """Whether a signal mostly rests, and jumps far when it moves, as a switch does."""
     steps = np.abs(np.diff(values[~np.isnan(values)]))
-    return bool(
-        steps.any()
-        and np.mean(steps == 0) >= 0.5
-        and 4 * steps.max() > np.nanmax(values) - np.nanmin(values)
-    )
+    # Small counts also move in steps, but take more values than a switch does.
+    if not (steps.any() and np.unique(values).size <= FEW_LEVELS < len(values) / 5):
+        return False
+    return np.mean(steps == 0) >= 0.5 and 4 * steps.max() > np.nanmax(values) - np.nanmin(values)
 
 
 def long_gaps(ts: Series, values: Series) -> Bool[np.ndarray, " samples-1"]:

@@ -79,14 +79,13 @@ def decode_model(fields: dict[str, Any]) -> Any:
 
 def decode_equations(fields: dict[str, Any]) -> Equations:
     """An `Equations` model, in float64."""
-    decreasing = fields["decreasing"]
     return Equations(
         {state: typed(text, str) for state, text in fields["equations"].items()},
         _constants(fields),
         inputs=texts(fields["inputs"]),
         bounds={name: tuple(array(pair, 2)) for name, pair in fields["bounds"].items()},
         invariants=texts(fields["invariants"]),
-        decreasing=None if decreasing is None else typed(decreasing, str),
+        decreasing=None if fields["decreasing"] is None else typed(fields["decreasing"], str),
     )
 
 
@@ -116,18 +115,12 @@ def _decode_formula(fields: dict[str, Any], dim: int) -> Formula:
 def _encode_dictionary(dictionary: Any) -> dict[str, Any]:
     kind = type(dictionary)
     fields = {"kind": kind.__name__, "names": dictionary.names, "inputs": dictionary.inputs}
-    if kind is Polynomial:
-        return fields | {"degree": dictionary.degree}
-    if kind in (Legendre, Hermite):
-        return fields | {
-            "degree": dictionary.degree,
-            "centre": dictionary.centre,
-            "scale": dictionary.scale,
-        }
+    if kind in (Polynomial, Legendre, Hermite):
+        own = ("degree",) if kind is Polynomial else ("degree", "centre", "scale")
+        return fields | {name: getattr(dictionary, name) for name in own}
     if kind is not Dictionary:
-        return _encode_dictionary(
-            Dictionary(dictionary.expressions, names=dictionary.names, inputs=dictionary.inputs)
-        )
+        names, inputs = dictionary.names, dictionary.inputs
+        return _encode_dictionary(Dictionary(dictionary.expressions, names=names, inputs=inputs))
     variables = dictionary.names + dictionary.inputs
     terms = [
         _encode_dictionary(entry)
@@ -144,14 +137,11 @@ def _decode_dictionary(fields: dict[str, Any]) -> AbstractDictionary:
         return Polynomial(len(names), fields["degree"], names=names, inputs=inputs)
     if kind in ("Legendre", "Hermite"):
         centre, scale = (jnp.asarray(array(fields[k], len(names))) for k in ("centre", "scale"))
-        family = (Legendre if kind == "Legendre" else Hermite)(
-            centre, scale, fields["degree"], names=names
-        )
+        build = Legendre if kind == "Legendre" else Hermite
+        family = build(centre, scale, fields["degree"], names=names)
         # Legendre takes the corners of its box, from which these would come back rounded.
         return eqx.tree_at(lambda one: (one.centre, one.scale), family, (centre, scale))
     if kind != "Dictionary":
         raise ValueError(f"{kind!r:.40} is no kind of dictionary")
-    terms: list[Any] = [
-        term if isinstance(term, str) else _decode_dictionary(term) for term in fields["terms"]
-    ]
+    terms: Any = [t if isinstance(t, str) else _decode_dictionary(t) for t in fields["terms"]]
     return Dictionary(terms, names=names, inputs=inputs, constants=_constants(fields))

@@ -1,5 +1,6 @@
 """A whole report as JSON: the data, the chosen model and its rivals."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..data.experiment import Experiment, host_record, joined
@@ -37,27 +38,22 @@ def encode_report(finding: Finding, experiment: Experiment, source: Source) -> d
 def decode_report(fields: dict[str, Any]) -> tuple[Finding, Experiment, Source]:
     """The records again, with every name, shape and index checked against the others."""
     experiment = _experiment(fields["experiment"])
-    chosen, *rivals = (
-        _explanation(one, experiment) for one in [fields["chosen"], *fields["rivals"]]
-    )
-    source = fields["source"]
-    clocks = _among(texts(source["clocks"]), experiment.inputs)
-    calendar = None if source["calendar"] is None else _calendar(*source["calendar"])
-    return (
-        Finding(chosen, tuple(rivals)),
-        experiment,
-        Source(typed(source["time"], str), clocks, texts(source["notes"]), calendar),
-    )
+    chosen, *rivals = (_explanation(x, experiment) for x in [fields["chosen"], *fields["rivals"]])
+    return Finding(chosen, tuple(rivals)), experiment, _source(fields["source"], experiment)
 
 
-def _calendar(unit: Any, origin: Any) -> Calendar:
-    return Calendar(_among(texts([unit]), tuple(SECONDS))[0], float(array(origin, finite=True)))
+def _source(fields: dict[str, Any], experiment: Experiment) -> Source:
+    clocks, calendar = _among(fields["clocks"], experiment.inputs), fields["calendar"]
+    if calendar is not None:
+        unit, origin = calendar
+        calendar = Calendar(_among([unit], SECONDS)[0], float(array(origin, finite=True)))
+    return Source(typed(fields["time"], str), clocks, texts(fields["notes"]), calendar)
 
 
-def _among(names: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, ...]:
-    if unknown := set(names) - set(known):
+def _among(names: Any, known: Iterable[str]) -> tuple[str, ...]:
+    if unknown := set(texts(names)).difference(known):
         raise ValueError(f"the name {min(unknown)!r} is unknown")
-    return names
+    return tuple(names)
 
 
 def _experiment(fields: dict[str, Any]) -> Experiment:
@@ -70,7 +66,7 @@ def _experiment(fields: dict[str, Any]) -> Experiment:
     if not states or min((len(run.ts) for run in runs), default=0) < 2:
         raise ValueError("it holds no measurements")
     velocities = typed(fields["velocities"], dict)
-    _among(texts([*velocities, *velocities.values()]), states)
+    _among([*velocities, *velocities.values()], states)
     return Experiment(joined(runs, typed(fields["hold"], bool)), states, inputs, velocities)
 
 
@@ -95,38 +91,27 @@ def _alternatives(listed: Any, experiment: Experiment) -> tuple[Alternative, ...
 def _explanation(fields: dict[str, Any], experiment: Experiment) -> Explanation:
     model = _model(fields["model"], experiment)
     dim, count = len(model.states), len(model.names)
-
-    def per_run(key: str) -> tuple:
+    joint = dim + count
+    shapes = {"covariance": (count, count), "end_covariance": (joint, joint)}
+    shapes |= dict.fromkeys(["noise", "relative_noise", "process_noise"], (dim,))
+    facts: dict[str, Any] = {key: array(fields[key], *shape) for key, shape in shapes.items()}
+    facts |= {key: float(array(fields[key])) for key in ("skill", "horizon", "score")}
+    facts |= {key: _among(fields[key], model.names) for key in ("named", "dissipative")}
+    for key in ("states", "state_errors"):
         pairs = zip(fields[key], experiment.runs, strict=True)
-        return tuple(array(values, *run.xs.shape) for values, run in pairs)
-
-    outliers = tuple(
-        (typed(r, int), typed(i, int), typed(j, int)) for r, i, j in fields["outliers"]
-    )
-    for run, row, column in outliers:
+        facts[key] = tuple(array(values, *run.xs.shape) for values, run in pairs)
+    facts["outliers"] = tuple(tuple(typed(i, int) for i in place) for place in fields["outliers"])
+    for run, row, column in facts["outliers"]:
         if min(run, row, column) < 0 or row >= len(experiment.runs[run].ts) or column >= dim:
             raise ValueError("an outlier lies outside the data")
+    names = [*model.states, *model.names]
     return Explanation(
         model=model,
-        covariance=array(fields["covariance"], count, count),
         confidence=array(fields["confidence"], count).clip(0, 1),
-        named=_among(texts(fields["named"]), model.names),
-        dissipative=_among(texts(fields["dissipative"]), model.names),
-        noise=array(fields["noise"], dim),
-        relative_noise=array(fields["relative_noise"], dim),
-        process_noise=array(fields["process_noise"], dim),
-        states=per_run("states"),
-        state_errors=per_run("state_errors"),
-        end_covariance=array(fields["end_covariance"], dim + count, dim + count),
-        skill=float(array(fields["skill"])),
-        horizon=float(array(fields["horizon"])),
-        score=float(array(fields["score"])),
         size=typed(fields["size"], int),
         warnings={kind: typed(advice, str) for kind, advice in fields["warnings"].items()},
-        outliers=outliers,
-        discovered=tuple(
-            parse(text, [*model.states, *model.names]) for text in texts(fields["discovered"])
-        ),
+        discovered=tuple(parse(text, names) for text in texts(fields["discovered"])),
+        **facts,
         # Format version 1 has neither.
         notes=texts(fields.get("notes", [])),
         alternatives=_alternatives(fields.get("alternatives", []), experiment),

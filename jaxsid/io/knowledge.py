@@ -9,8 +9,10 @@ import sympy
 
 from ..formulas.parse import parse, to_text
 from ..formulas.tracing import to_expression
+from ..models.structure import AbstractStructure
 from ..numerics.errors import DataError
 from ..search.space import MISSING, Knowledge
+from .arrays import as_mapping
 
 Formula = str | sympy.Expr | Callable
 Constant = float | tuple[float | None, float | None]
@@ -19,14 +21,14 @@ Constant = float | tuple[float | None, float | None]
 def read_knowledge(
     states: Sequence[str],
     inputs: Sequence[str],
-    *,
     equations: Mapping[str, Any],
-    invariant: Formula | Sequence[Formula] | None,
-    decreasing: Formula | None,
-    terms: Formula | Sequence[Formula],
     constants: Mapping[str, Constant],
-    start: Mapping[str, float],
+    terms: Formula | Sequence[Formula],
     degree: int | None,
+    invariant: Formula | Sequence[Formula] | None = None,
+    decreasing: Formula | None = None,
+    start: Mapping[str, float] | None = None,
+    structure: AbstractStructure | None = None,
 ) -> Knowledge:
     """Parse every formula. `equations` is keyed by the state whose first derivative it gives."""
     variables = [*states, *inputs]
@@ -38,19 +40,13 @@ def read_knowledge(
         for state, form in equations.items()
     }
     declared = [*names, *sorted(symbol_names(known.values()) - {*names, MISSING.name})]
-    invariants = tuple(
-        _quantity(f, "invariant", states, inputs, declared) for f in _listed(invariant)
-    )
     if isinstance(decreasing, list | tuple):
         raise DataError("decreasing takes one formula, not a list; add the quantities together")
-    falling = (
-        None
-        if decreasing is None
-        else _quantity(decreasing, "decreasing", states, inputs, declared)
-    )
+    invariants = [_quantity(f, "invariant", states, inputs, declared) for f in _listed(invariant)]
+    falling = [_quantity(f, "decreasing", states, inputs, declared) for f in _listed(decreasing)]
     candidates = tuple(_term(term, states, variables, names) for term in _listed(terms))
 
-    used = symbol_names([*known.values(), *invariants, *candidates, falling or sympy.S.Zero])
+    used = symbol_names([*known.values(), *invariants, *falling, *candidates])
     if unused := [name for name in constants if name not in used]:
         raise DataError(f"constants names {unused[0]!r}, which no formula uses; check its spelling")
     if rates := sorted(used.intersection(f"{state}_t" for state in states) - set(names)):
@@ -59,8 +55,9 @@ def read_knowledge(
             "derivative's equation, and for a constant name it in constants="
         )
     return Knowledge(
-        invariants=invariants,
-        decreasing=falling,
+        structure=structure,
+        invariants=tuple(invariants),
+        decreasing=falling[0] if falling else None,
         equations=known,
         guesses=guesses,
         bounds=bounds,
@@ -108,22 +105,16 @@ def _is_function(formula: Any) -> bool:
 
 
 def _quantity(
-    formula: Any, what: str, states: Sequence[str], inputs: Sequence[str], declared: Sequence[str]
+    formula: Any, what: str, states: Sequence[str], inputs: Sequence[str], known: Sequence[str]
 ) -> sympy.Expr:
     """A function of the states. Here an unknown name is more likely a slip than a constant."""
-    expression = (
-        to_expression(formula, states) if _is_function(formula) else _parse(formula, what, declared)
-    )
-    used = symbol_names([expression])
+    form = to_expression(formula, states) if _is_function(formula) else _parse(formula, what, known)
+    used, subject = symbol_names([form]), f"{what} {to_text(form)}"
     if driven := sorted(used.intersection(inputs)):
-        raise DataError(
-            f"{what} {to_text(expression)} depends on {driven[0]!r}; it may depend on states only"
-        )
+        raise DataError(f"{subject} depends on {driven[0]!r}; it may depend on states only")
     if used.isdisjoint(states):
-        raise DataError(
-            f"{what} {to_text(expression)} depends on none of the states, {', '.join(states)}"
-        )
-    return expression
+        raise DataError(f"{subject} depends on none of the states, {', '.join(states)}")
+    return form
 
 
 def _term(
@@ -153,9 +144,7 @@ def _read_constants(
     guesses, bounds = {}, {}
     for name, value in constants.items():
         if name in variables:
-            raise DataError(
-                f"{name!r} is a variable, not a constant; an initial value goes in start"
-            )
+            raise DataError(f"{name!r} is a variable, not a constant; a first value goes in start")
         if not isinstance(value, list | tuple):
             guesses[name] = _finite(value, f"the guess for {name!r}")
             continue
@@ -174,8 +163,8 @@ def _read_constants(
     return guesses, bounds
 
 
-def _read_start(start: Mapping[str, Any], states: Sequence[str]) -> dict[str, float]:
-    for name in start:
-        if name not in states:
-            raise DataError(f"start names {name!r}, but the states are {', '.join(states)}")
+def _read_start(given: Any, states: Sequence[str]) -> dict[str, float]:
+    start = as_mapping(given, "start", '{"x": 1.0}')
+    if unknown := [name for name in start if name not in states]:
+        raise DataError(f"start names {unknown[0]!r}, but the states are {', '.join(states)}")
     return {name: _finite(value, f"the start of {name!r}") for name, value in start.items()}

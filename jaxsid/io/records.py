@@ -3,68 +3,37 @@
 import io
 import os
 from collections.abc import Iterator, Sequence, ValuesView
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
+from ..data.experiment import HostTrajectory, host_record
 from ..models.dictionary import variable_names
 from ..numerics.errors import DataError
-from .arrays import (
-    as_names,
-    as_numbers,
-    as_series,
-    check_times,
-    for_each_run,
-    is_nested,
-    refuse_infinities,
-    which_run,
-)
+from . import arrays
+from .arrays import as_numbers, is_nested, which_run
 from .frames import is_table
 from .tables.cells import plural
-from .tables.dates import Calendar
-from .tables.table import read_table
+from .tables.runs import irregularities
+from .tables.table import Records, read_table
 
 # Samples times columns, over all runs.
 MAX_VALUES = 10_000_000
 
 
-@dataclass(frozen=True)
-class Records:
-    """The times and values of each run, with NaN where a value is missing."""
-
-    names: tuple[str, ...]
-    times: tuple[Float[np.ndarray, " samples"], ...]
-    values: tuple[Float[np.ndarray, "samples columns"], ...]
-    time: str
-    # What was read as what.
-    notes: tuple[str, ...]
-    # Whether a table's rows ran newest first.
-    reordered: bool = False
-    # Of the last table, if the times were dates.
-    calendar: Calendar | None = None
-
-
 def read_records(
-    data: Any,
-    ts: Any = None,
-    *,
-    names: str | Sequence[str] | None = None,
-    keep: Sequence[str] = (),
-    keep_duplicates: bool = False,
-    time: str | None = None,
-    **reading: Any,
+    data: Any, ts: Any = None, keep: Sequence[str] = (), sampled: bool = False, **reading: Any
 ) -> Records:
-    """Read one source or a list of them. A table also gives the columns in `keep`.
+    """Read one source or a list of them, under the options of `read_table`.
 
-    `reading` holds the other options of `read_table`.
+    A table also gives the columns in `keep`. If an input was `sampled` beside it, no rows merge.
     """
-    names = None if names is None else as_names(names, "names")
+    names, time = reading.pop("names", None), reading.pop("time", None)
+    names = None if names is None else arrays.as_names(names, "names")
     sources = _sources(data, ts)
     tables = [_is_table(source) for source in sources]
     if all(tables):
-        reading |= dict(names=names, time=time, keep=keep, keep_duplicates=keep_duplicates)
+        reading |= dict(names=names, time=time, keep=keep, keep_duplicates=sampled)
         return _from_tables(sources, ts, reading)
     if any(tables):
         raise DataError("the runs must be all arrays, or all tables and files")
@@ -105,7 +74,7 @@ def _sources(data: Any, ts: Any) -> list[Any]:
 
 def _from_tables(sources: list[Any], ts: Any, reading: dict[str, Any]) -> Records:
     tables = [read_table(source, timed=ts is None, **reading) for source in sources]
-    first, times, values = tables[0], [], []
+    first, runs = tables[0], []
     for index, table in enumerate(tables):
         if set(table.names) != set(first.names):
             raise DataError(
@@ -118,19 +87,16 @@ def _from_tables(sources: list[Any], ts: Any, reading: dict[str, Any]) -> Record
                 f"{first.unit or 'numbers'}; count all dates in one unit with unit= (--unit)"
             )
         order = [table.names.index(name) for name in first.names]
-        times += [run.ts for run in table.runs]
-        values += [run.xs[:, order] for run in table.runs]
-    _check_size(sum(xs.size for xs in values))
-    notes = tuple(dict.fromkeys(table.summary for table in tables))
-    skipped = sum(table.skipped for table in tables)
+        runs += [host_record(run.ts, run.xs[:, order]) for run in table.runs]
+    _check_size(sum(run.xs.size for run in runs))
+    notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
     if len(tables) > 1:
-        total = _count(first.names, values, times, skipped)
         # The first line counts the unused rows of all tables.
+        total = _count(first.names, runs, sum(table.skipped for table in tables))
         notes = (total,) if len(notes) > 3 else (total, *notes)
-    times = times if ts is None else _times(ts, values)
-    reordered = any(table.newest_first for table in tables)
-    time, calendar = first.time or "t", tables[-1].calendar
-    return Records(first.names, tuple(times), tuple(values), time, notes, reordered, calendar)
+    runs = runs if ts is None else _timed(ts, [run.xs for run in runs])
+    newest_first = any(table.newest_first for table in tables)
+    return Records(first.names, runs, first.time, notes, tables[-1].calendar, newest_first)
 
 
 def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, time: str) -> Records:
@@ -145,8 +111,7 @@ def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, tim
         values.append(xs.reshape(len(xs), -1))
         count += xs.size
     _check_size(count)
-    times = _times(ts, values)
-    width = values[0].shape[1]
+    runs, width = _timed(ts, values), values[0].shape[1]
     names = variable_names(width, None, ())[0] if names is None else names
     if len(names) != width:
         raise DataError(
@@ -154,14 +119,13 @@ def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, tim
             "(samples, states), and a list of arrays is a list of runs"
         )
     for index, xs in enumerate(values):
-        where = which_run(index, len(values))
         if xs.shape[1] != width:
             raise DataError(
                 f"run {index} has {xs.shape[1]} columns, and run 0 has {width}; write NaN for a "
                 "state that a run did not measure"
             )
-        refuse_infinities(xs, names, where)
-    return Records(names, tuple(times), tuple(values), time, (_count(names, values, times),))
+        arrays.refuse_infinities(xs, names, which_run(index, len(values)))
+    return Records(names, runs, time, (_count(names, runs),))
 
 
 def _check_size(count: int) -> None:
@@ -172,13 +136,10 @@ def _check_size(count: int) -> None:
         )
 
 
-def _times(ts: Any, values: list[np.ndarray]) -> list[np.ndarray]:
-    """Each run's times, from times, a step, or a list of either."""
-    if isinstance(ts, list | tuple) and len(ts) == len(values) > 1 and len(ts) != len(values[0]):
-        given = list(ts)
-    else:
-        given = for_each_run(ts, len(values), "ts")
-    times = []
+def _timed(ts: Any, values: list[np.ndarray]) -> list[HostTrajectory]:
+    """The runs at their times, which are given as such, as a step, or as a list of either."""
+    own = isinstance(ts, list | tuple) and 1 < len(ts) == len(values) != len(values[0])
+    given, runs = ts if own else arrays.for_each_run(ts, len(values), "ts"), []
     for index, (entry, xs) in enumerate(zip(given, values, strict=True)):
         where = which_run(index, len(values))
         entry = as_numbers(entry, f"the times{where}")
@@ -186,26 +147,20 @@ def _times(ts: Any, values: list[np.ndarray]) -> list[np.ndarray]:
             if not 0 < entry < np.inf:
                 raise DataError(f"the time step must be positive and finite, not {entry}")
             entry = entry * np.arange(len(xs))
-        entry = as_series(entry, f"the times{where}")
+        entry = arrays.as_series(entry, f"the times{where}")
         if len(entry) != len(xs):
             advice = "transpose the data" if len(entry) == xs.shape[1] else "give one for each row"
             raise DataError(
                 f"there are {len(entry)} times for the {len(xs)} rows{where} of data with shape "
                 f"{xs.shape}; {advice}"
             )
-        check_times(entry, where)
-        times.append(entry)
-    return times
+        arrays.check_times(entry, where)
+        runs.append(host_record(entry, xs))
+    return runs
 
 
-def _count(
-    names: Sequence[str], values: list[np.ndarray], times: list[np.ndarray], skipped: int = 0
-) -> str:
-    missing = sum(int(np.isnan(xs).sum()) for xs in values)
-    repeats = sum(int(np.sum(np.diff(ts) == 0)) for ts in times)
-    parts = [f"Read {sum(map(len, values)):,} samples of {', '.join(names)}"]
-    parts += [f"{len(values)} runs"] * (len(values) > 1)
-    parts += [f"{plural(repeats, 'sample')} at the time of the one before"] * (repeats > 0)
-    parts += [plural(missing, "missing value")] * (missing > 0)
+def _count(names: Sequence[str], runs: list[HostTrajectory], skipped: int = 0) -> str:
+    parts = [f"Read {sum(len(run.ts) for run in runs):,} samples of {', '.join(names)}"]
+    parts += [f"{len(runs)} runs"] * (len(runs) > 1) + irregularities(runs)
     parts += [f"skipped {plural(skipped, 'row')}"] * (skipped > 0)
     return "; ".join(parts) + "."

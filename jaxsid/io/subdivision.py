@@ -26,10 +26,8 @@ def subdivide(experiment: Experiment, functions: Sequence[Functions]) -> tuple[E
     *coarser, most = [parts for parts in PARTS if parts == 1 or parts * count <= MAX_SAMPLES]
     if experiment.trajectory.hold or not coarser or not any(functions):
         return experiment, 1
-    finest = [
-        _divided(run, most, experiment.inputs, own)
-        for run, own in zip(experiment.runs, functions, strict=True)
-    ]
+    pairs = zip(experiment.runs, functions, strict=True)
+    finest = [_divided(run, most, experiment.inputs, own) for run, own in pairs]
     given = np.array([any(name in own for own in functions) for name in experiment.inputs])
     # No fit follows a state through a pause, so an input's course there does not count.
     steps = [np.append(np.diff(run.ts), 0) for run in finest]

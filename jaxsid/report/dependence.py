@@ -37,13 +37,12 @@ def dependence_report(
     corrected: bool = True,
     skip_missing: bool = False,
     seed: int = 0,
-    time: str | None = None,
     **reading: Any,
 ) -> DependenceReport:
     """Measure which terms each derivative depends on, by copula entropy.
 
     Args:
-        data, ts, inputs, time, reading: As in `identify`.
+        data, ts, inputs, reading: As in `identify`.
         degree: Take all monomials up to this degree, in place of the variables and their products
             in pairs.
         terms: More candidates, such as ["sin(x)"].
@@ -57,54 +56,39 @@ def dependence_report(
     """
     seed = whole_number(seed, "seed")
     with jax.enable_x64(True):
-        experiment, _, knowledge, source = read_arguments(
-            data,
-            ts,
-            inputs=inputs,
-            order=1,
-            hold=False,
-            equations=None,
-            constants=None,
-            start=None,
-            formulas=dict(invariant=None, decreasing=None, terms=terms, degree=degree),
-            reading=dict(time=time, **reading),
-        )
+        arguments = read_arguments(data, ts, inputs, reading, 1, False, terms=terms, degree=degree)
+        experiment, _, knowledge, source = arguments
         if not skip_missing:
             _refuse_missing(experiment, source.time)
-        candidates, runs = _candidates(experiment, knowledge), experiment.runs
-        ts, xs, us = (np.concatenate([getattr(r, f) for r in runs]) for f in ("ts", "xs", "us"))
-        labels = np.repeat(np.arange(len(runs)), [len(run.ts) for run in runs])
+        candidates, record = _candidates(experiment, knowledge), experiment.trajectory
+        us = record.us if experiment.inputs else None
         ranking = rank_terms(
             Dictionary(candidates, names=experiment.states, inputs=experiment.inputs),
-            Trajectory(ts, xs, us if experiment.inputs else None, ~np.isnan(xs), labels),
+            Trajectory(record.ts, record.xs, us, record.mask, record.run),
             key=jax.random.key(seed % 2**63),
             derivative="smoothed" if smooth else "forward",
             corrected=corrected,
         )
     names = tuple(map(readable, candidates))
-    if undefined := [
-        n for n, row in zip(names, ranking.dependence.T, strict=True) if np.isnan(row).all()
-    ]:
+    if undefined := [n for i, n in enumerate(names) if np.isnan(ranking.dependence[:, i]).all()]:
         raise DataError(f"the term {undefined[0]} is not finite at every sample; leave it out")
     notes = source.notes + (() if smooth else _noise_note(experiment))
     return DependenceReport(experiment.states, names, ranking, smooth, corrected, notes)
 
 
 def _refuse_missing(experiment: Experiment, time: str) -> None:
-    for run in experiment.runs:
-        for row, column in np.argwhere(np.isnan(run.xs))[:1]:
-            raise DataError(
-                f"column {experiment.states[column]!r} is missing or NaN at {time} = "
-                f"{run.ts[row]:g}; leave such samples out with skip_missing= (--skip-missing)"
-            )
+    record = experiment.trajectory
+    for row, column in np.argwhere(~record.mask)[:1]:
+        raise DataError(
+            f"column {experiment.states[column]!r} is missing or NaN at {time} = "
+            f"{record.ts[row]:g}; leave such samples out with skip_missing= (--skip-missing)"
+        )
 
 
 def _candidates(experiment: Experiment, knowledge: Knowledge) -> list[sympy.Expr]:
     names = (*experiment.states, *experiment.inputs)
     if unknown := symbol_names(knowledge.terms) - {*names}:
-        raise DataError(
-            f"{min(unknown)!r} is no column; write a number for it, as nothing is fitted"
-        )
+        raise DataError(f"{min(unknown)!r} is no column, and nothing is fitted; write a number")
     if knowledge.degree is None:
         degree, choose = 1 + (len(names) <= MAX_PAIRED), itertools.combinations
         count = sum(math.comb(len(names), size + 1) for size in range(degree))

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from ..dependence.ranking import LEVEL, Ranking
 from ..io.json_values import plain
@@ -55,47 +55,33 @@ class DependenceReport:
             "A smooth or nearly periodic record scores well above 0 by chance, and a false term "
             "scores when it moves with a true one."
         )
-        sections = [
-            "\n".join(map(_paragraph, self.notes)),
-            _paragraph(heading),
-            *self._blocks(short),
-            "\n".join(
-                [
-                    *(_paragraph(f"{mark} {name}") for name, mark in short.items()),
-                    _paragraph(footing),
-                ]
-            ),
-        ]
-        return "\n\n".join(filter(None, sections))
+        legend = [f"{mark} {name}" for name, mark in short.items()]
+        above, below = [_wrapped(*self.notes), _wrapped(heading)], _wrapped(*legend, footing)
+        return "\n\n".join(filter(None, [*above, *self._blocks(short), below]))
 
     def _blocks(self, short: dict[str, str]) -> list[str]:
         """A row for each term and a column for each derivative, in as many blocks as must be."""
         labels = ["", *(short.get(term, term) for term in self.terms)]
         widest = max(map(cell_len, labels))
-        margin = [label + " " * (widest - cell_len(label)) for label in labels]
+        margin = [set_cell_size(label, widest) for label in labels]
         blocks = [margin]
-        for name, values, marks in zip(
-            self.derivatives, self.ranking.dependence, self.ranking.significant, strict=True
-        ):
+        for i, name in enumerate(self.derivatives):
+            entries = zip(self.ranking.dependence[i], self.ranking.significant[i], strict=True)
             cells = [short.get(name, name) + " "]
-            cells += [f"{v:z.2f}{'*' if m else ' '}" for v, m in zip(values, marks, strict=True)]
+            cells += [f"{value:z.2f}{'*' if marked else ' '}" for value, marked in entries]
             width = max(map(cell_len, cells)) + 3
             if len(blocks[-1][0]) + width > WIDTH:
                 blocks.append(margin)
-            blocks[-1] = [
-                line + " " * (width - cell_len(cell)) + cell
-                for line, cell in zip(blocks[-1], cells, strict=True)
-            ]
+            cells = [" " * (width - cell_len(cell)) + cell for cell in cells]
+            blocks[-1] = [line + cell for line, cell in zip(blocks[-1], cells, strict=True)]
         return ["\n".join(line.rstrip() for line in block) for block in blocks]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON. Each table is {state: {term: value}}."""
 
         def table(rows: Any) -> dict[str, dict[str, Any]]:
-            return {
-                state: dict(zip(self.terms, row, strict=True))
-                for state, row in zip(self.states, plain(rows), strict=True)
-            }
+            by_term = (dict(zip(self.terms, row, strict=True)) for row in plain(rows))
+            return dict(zip(self.states, by_term, strict=True))
 
         return {
             "measure": f"{MEASURE}; larger is more dependent",
@@ -119,5 +105,5 @@ class DependenceReport:
         return bar_chart(self.ranking, self.derivatives, self.terms, subject, path)
 
 
-def _paragraph(text: str) -> str:
-    return textwrap.fill(printable(text), WIDTH, break_on_hyphens=False)
+def _wrapped(*paragraphs: str) -> str:
+    return "\n".join(textwrap.fill(printable(p), WIDTH, break_on_hyphens=False) for p in paragraphs)

@@ -4,7 +4,7 @@ A function is sampled on a grid that is refined until cubics follow it. So it ma
 function, jumps included, and a new function compiles nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +14,8 @@ from jaxtyping import Float
 
 from ..data.experiment import HostTrajectory
 from ..data.interpolation import interpolate
-from ..io.arrays import as_names, as_numbers
-from ..io.frames import frame_columns, is_frame
-from ..io.inputs import Series, fill_gaps, long_gaps, sample
+from ..io.arrays import as_numbers
+from ..io.inputs import Series, by_name, fill_gaps, long_gaps, sample
 from ..numerics.errors import DataError
 from .summary import System
 
@@ -51,38 +50,30 @@ def interpolated(ts: Series, values: Series, hold: bool) -> Vectorised:
 def name_sources(system: System, inputs: Any) -> dict[str, Any]:
     """The source of each input but the time, from a dict or from columns in the model's order."""
     names = [name for name in system.model.inputs if name not in system.clocks]
-    if is_frame(inputs):
-        given = dict(frame_columns(inputs))
-    elif inputs is None or (hasattr(inputs, "keys") and getattr(inputs, "ndim", 2) == 2):
-        given = (
-            {}
-            if inputs is None
-            else {name: inputs[name] for name in as_names(inputs.keys(), "inputs")}
-        )
-    elif not names:
-        raise DataError("the model takes no inputs; leave them out")
-    elif callable(inputs):
-        given = {
-            name: partial(_entry, inputs, index, len(names)) for index, name in enumerate(names)
-        }
-    else:
-        functions = isinstance(inputs, list | tuple) and any(map(callable, inputs))
-        columns = inputs if functions else as_numbers(inputs, "inputs")
-        if isinstance(columns, np.ndarray):
-            # A row for each time, unless only a series for each input fits.
-            listed = columns.ndim == 2 and len(columns) == len(names) != columns.shape[1]
-            columns = [columns] if columns.ndim < 2 else list(columns if listed else columns.T)
-        if len(columns) != len(names):
-            raise DataError(f"inputs needs a column for each of {names}, and has {len(columns)}")
-        given = dict(zip(names, columns, strict=True))
+    if (given := by_name(inputs)) is None:
+        given = dict(zip(names, _in_columns(inputs, names), strict=True))
     if lacking := [name for name in names if name not in given]:
-        raise DataError(
-            f"the model needs the input {lacking[0]!r}; give it with inputs= (--inputs)"
-        )
+        raise DataError(f"the model needs the input {lacking[0]!r}; give it by inputs= (--inputs)")
     # A table may hold other columns too. In a dict, another name is a slip.
     if isinstance(inputs, dict) and (unknown := sorted(set(given) - set(system.model.inputs))):
         raise DataError(f"the model has no input {unknown[0]!r}; its inputs are {names}")
     return {name: given[name] for name in names}
+
+
+def _in_columns(inputs: Any, names: list[str]) -> Sequence[Any]:
+    """A source for each name, from one function of them all, a list, or an array."""
+    if not names:
+        raise DataError("the model takes no inputs; leave them out")
+    if callable(inputs):
+        return [partial(_entry, inputs, index, len(names)) for index in range(len(names))]
+    if not (isinstance(inputs, list | tuple) and any(map(callable, inputs))):
+        array = as_numbers(inputs, "inputs")
+        # A row for each time, unless only a series for each input fits.
+        listed = array.ndim == 2 and len(array) == len(names) != array.shape[1]
+        inputs = [array] if array.ndim < 2 else list(array if listed else array.T)
+    if len(inputs) != len(names):
+        raise DataError(f"inputs needs a column for each of {names}, and has {len(inputs)}")
+    return inputs
 
 
 def _entry(function: Callable, index: int, count: int, t: float) -> Any:
@@ -102,13 +93,9 @@ def build_drive(
     for column, name in enumerate(system.model.inputs):
         source: Any = sources.get(name)
         if name not in sources:
-            signals.append(Vectorised(lambda at: at))
+            signals.append(lambda at: at)
         elif isinstance(source, Vectorised) or callable(source):
-            signals.append(
-                source
-                if isinstance(source, Vectorised)
-                else Vectorised(partial(sample, name, source))
-            )
+            signals.append(partial(sample, name, source) if callable(source) else source.at)
             sampled = False
         else:
             values = sample(name, source, ts)
@@ -117,11 +104,11 @@ def build_drive(
                 values = np.append(last.us[-1, column] if np.ndim(source) else values[0], values)
                 if np.ndim(source) and not hold:
                     _refuse_gap(name, last, column, ts, values[1:])
-            signals.append(interpolated(grid, values, hold))
+            signals.append(interpolated(grid, values, hold).at)
 
     def evaluate(at: Series) -> np.ndarray:
         with jax.enable_x64(True):  # For a function that uses jax.numpy.
-            values = np.array([signal.at(at) for signal in signals]).reshape(-1, len(at)).T
+            values = np.array([signal(at) for signal in signals]).reshape(-1, len(at)).T
         if (bad := np.argwhere(~np.isfinite(values))).size:
             name = system.model.inputs[bad[0, 1]]
             raise DataError(f"the input {name!r} is not finite at time {at[bad[0, 0]]:.6g}")
@@ -144,9 +131,7 @@ def _resolve(evaluate: Callable[[Series], np.ndarray], ts: Series) -> Drive:
     """Split each step until the cubic through the grid agrees with `evaluate` inside it."""
     # Even parts of each step, so that no two nodes differ by round-off alone.
     parts = np.ceil(np.diff(ts) * FIRST_GRID / (np.ptp(ts) or 1)).astype(int)
-    steps = [
-        np.linspace(a, b, n, endpoint=False) for a, b, n in zip(ts, ts[1:], parts, strict=False)
-    ]
+    steps = map(partial(np.linspace, endpoint=False), ts, ts[1:], parts)
     grid = np.unique(np.concatenate([*steps, ts[-1:]]))
     values, starts = evaluate(grid), grid[:-1]
     while starts.size:

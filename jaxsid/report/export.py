@@ -11,45 +11,33 @@ from .driving import name_sources
 from .printing.notation import parsable
 from .summary import Summary, system_of
 
+# The attributes that are plain values as they stand.
+_PLAIN = ["constants", "standard_errors", "confidence", "noise", "relative_noise", "process_noise"]
+_PLAIN += ["horizon", "warnings", "notes"]
+
 
 def to_dict(summary: Summary) -> dict[str, Any]:
-    """The findings as strict JSON values."""
-    decreasing = summary.decreasing
-    return plain(
-        _model(summary)
-        | {
-            "states": summary.states,
-            "inputs": summary.model.inputs,
-            "time": summary._source.time_label,
-            "constants": summary.constants,
-            "standard_errors": summary.standard_errors,
-            "confidence": summary.confidence,
-            "invariants": [parsable(invariant) for invariant in summary.invariants],
-            "decreasing": None if decreasing is None else parsable(decreasing),
-            "noise": summary.noise,
-            "relative_noise": summary.relative_noise,
-            "process_noise": summary.process_noise,
-            "horizon": summary.horizon,
-            "start": dict(zip(summary.states, summary.start, strict=True)),
-            "outliers": [outlier._asdict() for outlier in summary.outliers],
-            "warnings": summary.warnings,
-            "notes": summary.notes,
-            "rivals": [_model(rival) for rival in summary.rivals],
-        }
-    )
+    """What `jaxsid identify --json` prints. SymPy parses the text in `equations`."""
+    findings = {
+        "states": summary.states,
+        "inputs": summary.model.inputs,
+        "time": summary._source.time_label,
+        "invariants": [parsable(invariant) for invariant in summary.invariants],
+        "decreasing": None if summary.decreasing is None else parsable(summary.decreasing),
+        "start": dict(zip(summary.states, summary.start, strict=True)),
+        "outliers": [outlier._asdict() for outlier in summary.outliers],
+    }
+    findings |= {name: getattr(summary, name) for name in _PLAIN}
+    return plain(_model(summary) | findings | {"rivals": [*map(_model, summary.rivals)]})
 
 
 def _model(summary: Summary) -> dict[str, Any]:
-    return {
-        "equations": {state: parsable(form) for state, form in summary.to_sympy().items()},
-        "size": summary.size,
-        "skill": summary.skill,
-        "score": summary.score,
-    }
+    equations = {state: parsable(form) for state, form in summary.to_sympy().items()}
+    return dict(equations=equations, size=summary.size, skill=summary.skill, score=summary.score)
 
 
-def to_numpy(summary: Summary, inputs: Any) -> Callable[[float, Any], np.ndarray]:
-    """f(t, x), computed by NumPy alone."""
+def to_numpy(summary: Summary, inputs: Any = None) -> Callable[[float, Any], np.ndarray]:
+    """The derivative as a plain function f(t, x) in NumPy, for SciPy's `solve_ivp`."""
     model = summary.model.with_parameters(np.asarray(summary.model.parameters))
     sources = name_sources(system_of(summary), inputs)
     for name, source in sources.items():

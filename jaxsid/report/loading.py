@@ -11,6 +11,9 @@ from ..numerics.errors import DataError
 from .report import Report
 from .saving import MAX_BYTES, VERSION
 
+# How a value of the wrong kind or size shows.
+_DAMAGE = (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
+
 
 def load(path: FilePath) -> Any:
     """The `Report` or the model in a saved file. Nothing in the file is executed."""
@@ -36,12 +39,5 @@ def load(path: FilePath) -> Any:
         return decode_model(document["model"])
     except KeyError as error:
         raise DataError(f"{path} is damaged: it lacks {error}") from None
-    except (
-        ValueError,
-        TypeError,
-        IndexError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         raise DataError(f"{path} is damaged: {error}") from None

@@ -37,13 +37,18 @@ def forecast_from_end(summary: Summary, ts: Any, inputs: Any) -> States:
     return follow(system_of(summary), summary._chosen.states[-1][-1], drive)[rows]
 
 
+def _in_order(states: tuple[str, ...], values: Any, what: str) -> np.ndarray:
+    """The states' values, from a list or by name from a dict."""
+    if isinstance(values, Mapping):
+        if odd := set(values) ^ set(states):
+            raise DataError(f"{what} must name exactly {list(states)}; check {odd.pop()!r}")
+        values = [values[name] for name in states]
+    return as_numbers(values, what)
+
+
 def read_bounds(states: tuple[str, ...], bounds: Any) -> Float[np.ndarray, "states 2"]:
     """A (low, high) for each state, from a list, or by name from a dict."""
-    if isinstance(bounds, Mapping):
-        if odd := set(bounds) ^ set(states):
-            raise DataError(f"bounds must name exactly {list(states)}; check {odd.pop()!r}")
-        bounds = [bounds[name] for name in states]
-    box = np.atleast_2d(as_numbers(bounds, "bounds"))
+    box = np.atleast_2d(_in_order(states, bounds, "bounds"))
     if box.shape != (len(states), 2) or not (np.isfinite(box).all() and (np.diff(box) >= 0).all()):
         raise DataError(f"bounds must be a finite (low, high) for each of {', '.join(states)}")
     return box
@@ -51,25 +56,14 @@ def read_bounds(states: tuple[str, ...], bounds: Any) -> Float[np.ndarray, "stat
 
 def read_state(system: System, x0: Any) -> Float[np.ndarray, " states"]:
     """One finite state, from a vector, or by name from a dict or a table's row."""
+    states = system.model.states
     if is_frame(x0):
-        x0 = {
-            name: cells.squeeze()
-            for name, cells in frame_columns(x0)
-            if name in system.model.states
-        }
-    if hasattr(x0, "iloc") and x0.ndim == 1 and set(system.model.states) <= set(x0.index):
-        x0 = x0[list(system.model.states)]
-    if isinstance(x0, Mapping):
-        if odd := set(x0) ^ set(system.model.states):
-            raise DataError(
-                f"the start must name exactly {list(system.model.states)}; check {odd.pop()!r}"
-            )
-        x0 = [x0[name] for name in system.model.states]
-    x0 = np.atleast_1d(as_numbers(x0, "the start"))
-    if x0.shape != (len(system.model.states),) or not np.isfinite(x0).all():
-        raise DataError(
-            f"the start must be a finite value for each of {', '.join(system.model.states)}"
-        )
+        x0 = {name: cells.squeeze() for name, cells in frame_columns(x0) if name in states}
+    if hasattr(x0, "iloc") and x0.ndim == 1 and set(states) <= set(x0.index):
+        x0 = x0[list(states)]
+    x0 = np.atleast_1d(_in_order(states, x0, "the start"))
+    if x0.shape != (len(states),) or not np.isfinite(x0).all():
+        raise DataError(f"the start must be a finite value for each of {', '.join(states)}")
     return x0
 
 

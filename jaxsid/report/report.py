@@ -1,7 +1,6 @@
 """What `identify` returns. Each method imports diffrax or matplotlib only when it is called."""
 
 import textwrap
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -10,8 +9,8 @@ from jaxtyping import Float
 
 from ..io.output import FilePath
 from ..numerics.errors import DataError
-from .export import to_dict, to_numpy
-from .printing.latex import to_latex
+from . import export
+from .printing import latex
 from .printing.text import describe
 from .saving import save
 from .summary import Summary, system_of
@@ -38,21 +37,12 @@ class Report(Summary):
 
     def _repr_markdown_(self) -> str:
         # Jupyter shows one form only, and the warnings must not be left out of it.
-        return (
-            f"{self._repr_latex_()}\n\n{textwrap.indent(describe(self, equations=False), '    ')}"
-        )
+        rest = textwrap.indent(describe(self, equations=False), "    ")
+        return f"{self._repr_latex_()}\n\n{rest}"
 
-    def to_latex(self, errors: bool = False) -> str:
-        """The equations as an `aligned` environment, with or without their standard errors."""
-        return to_latex(self, errors)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `jaxsid identify --json` prints. SymPy parses the text in `equations`."""
-        return to_dict(self)
-
-    def to_numpy(self, inputs: Any = None) -> Callable[[float, Any], np.ndarray]:
-        """The derivative as a plain function f(t, x), for SciPy's `solve_ivp`."""
-        return to_numpy(self, inputs)
+    to_latex = latex.to_latex
+    to_dict = export.to_dict
+    to_numpy = export.to_numpy
 
     def rival(self, size: int) -> Self:
         """The report on the model that has `size` parameters."""

@@ -25,11 +25,10 @@ def save(
     """
     if not overwrite:
         check_replaceable(path, SIGNATURE, "pass overwrite=True")
-    body = (
-        {"report": encode_report(model._finding, model._experiment, model._source)}
-        if isinstance(model, Summary)
-        else {"model": encode_model(model)}
-    )
+    if isinstance(model, Summary):
+        body = {"report": encode_report(model._finding, model._experiment, model._source)}
+    else:
+        body = {"model": encode_model(model)}
     text = json.dumps({"format": "jaxsid", "version": VERSION} | plain(body), allow_nan=False)
     if len(text) > MAX_BYTES:
         raise DataError("the report would take more than 1 GiB; save report.model alone")

@@ -1,5 +1,6 @@
 """The facts of a fit, in the user's names: what is printed, drawn, simulated and saved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ import sympy
 from jaxtyping import Float
 
 from ..data.experiment import Experiment
-from ..formulas.expand import total
+from ..formulas.expand import Summand, total
 from ..io.arguments import Source
 from ..io.tables.dates import Calendar
 from ..models.equations import Equations
@@ -84,26 +85,18 @@ class Summary:
     @property
     def standard_errors(self) -> dict[str, dict[str, float] | float]:
         """{state: {term: error}}, and the error of each named constant under its name."""
-        errors = {
-            state: {str(term.factor): self._expansion.error(term) for term in terms}
-            for state, terms in self._expansion.terms.items()
-        }
+        errors = self._by_term(self._expansion.error)
         return errors | {name: self._expansion.parameter_errors[name] for name in self.constants}
 
     @property
     def confidence(self) -> dict[str, dict[str, float]]:
         """{state: {term: the probability that it belongs}}."""
-        return {
-            state: {str(term.factor): self._expansion.belief(term) for term in terms}
-            for state, terms in self._expansion.terms.items()
-        }
+        return self._by_term(self._expansion.belief)
 
     @property
     def invariants(self) -> list[sympy.Expr]:
         """The quantities, given or found, that the model conserves exactly."""
-        return [
-            self._expansion.expander.substitute(invariant) for invariant in self.model.invariants
-        ]
+        return list(map(self._expansion.expander.substitute, self.model.invariants))
 
     @property
     def decreasing(self) -> sympy.Expr | None:
@@ -156,26 +149,17 @@ class Summary:
         """The measurements that were set aside."""
         runs = self._experiment.runs
         return [
-            Outlier(
-                int(run),
-                float(runs[run].ts[row]),
-                self.states[column],
-                float(runs[run].xs[row, column]),
-            )
-            for run, row, column in self._chosen.outliers
+            Outlier(run, runs[run].ts.item(row), self.states[state], runs[run].xs.item(row, state))
+            for run, row, state in self._chosen.outliers
         ]
 
     @property
     def rivals(self) -> tuple[Self, ...]:
         """A report on each of the nearest other models, by rising size."""
-        chosen = self._chosen
-        others = [rival for rival in self._finding.rivals if rival is not chosen]
-        models = sorted([chosen, *others], key=lambda one: one.size)
-        return tuple(
-            replace(self, _finding=Finding(rival, tuple(one for one in models if one is not rival)))
-            for rival in models
-            if rival is not chosen
-        )
+        others = [rival for rival in self._finding.rivals if rival is not self._chosen]
+        models = sorted([self._chosen, *others], key=lambda one: one.size)
+        findings = (Finding(one, tuple(m for m in models if m is not one)) for one in models)
+        return tuple(replace(self, _finding=f) for f in findings if f.chosen is not self._chosen)
 
     def to_sympy(self, *, clip_roots: bool = False) -> dict[str, sympy.Expr]:
         """Each state's first derivative, with numbers in place of the constants.
@@ -195,6 +179,10 @@ class Summary:
         """The model as terms, from which the equations and their errors are read."""
         return Expansion(self._chosen, self._experiment)
 
+    def _by_term(self, measure: Callable[[Summand], float]) -> dict[str, dict[str, float]]:
+        system = self._expansion.terms
+        return {state: {str(t.factor): measure(t) for t in system[state]} for state in system}
+
     def _by_state(self, values: Float[np.ndarray, " states"]) -> dict[str, float]:
         pairs = zip(self.states, np.asarray(values).tolist(), strict=True)
         return {state: value for state, value in pairs if not np.isnan(value)}
@@ -202,11 +190,5 @@ class Summary:
 
 def system_of(summary: Summary) -> System:
     """The chosen model, with its inputs read as the fit read them."""
-    source = summary._source
-    return System(
-        summary.model,
-        source.time,
-        source.clocks,
-        summary._experiment.trajectory.hold,
-        source.calendar,
-    )
+    source, hold = summary._source, summary._experiment.trajectory.hold
+    return System(summary.model, source.time, source.clocks, hold, source.calendar)

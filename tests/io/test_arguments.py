@@ -350,7 +350,8 @@ def test_what_is_too_large_is_refused_within_a_gigabyte(tmp_path):
 def test_other_containers_give_the_same_run(data, options):
     records = read_records(data, **options)
     assert records.names == ("a", "b")
-    np.testing.assert_array_equal(np.column_stack([*records.times, *records.values]), np.c_[TS, XS])
+    (run,) = records.runs
+    np.testing.assert_array_equal(np.c_[run.ts, run.xs], np.c_[TS, XS])
 
 
 def test_a_complex_column_is_refused_by_its_row():

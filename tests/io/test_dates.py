@@ -105,7 +105,7 @@ def test_day_numbers_keep_the_digits_that_are_written(read, step, digits, error)
 def test_nanoseconds_since_1970_are_counted_from_the_first(kind):
     table = table_of([kind(1_711_839_600 * 10**9 + count) for count in NANOSECONDS])
     np.testing.assert_array_equal(table.runs[0].ts, 7 * np.arange(12))
-    assert "counted from 1711839600999999990" in table.summary
+    assert "counted from 1711839600999999990" in table.notes[0]
 
 
 @pytest.mark.parametrize(

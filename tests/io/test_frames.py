@@ -37,8 +37,8 @@ def frame(request):
 def test_columns_are_taken_by_name(frame):
     for ts, data in [(TS, frame({"y": Y, "x": X})), (None, [frame({"y": Y, "t": TS, "x": X})] * 2)]:
         records = read_records(data, ts, names=["x", "y"])
-        np.testing.assert_array_equal(records.times[-1], TS)
-        np.testing.assert_array_equal(records.values[-1], np.c_[X, Y])
+        np.testing.assert_array_equal(records.runs[-1].ts, TS)
+        np.testing.assert_array_equal(records.runs[-1].xs, np.c_[X, Y])
 
 
 def test_nulls_labels_switches_and_decimals(frame):
@@ -70,7 +70,7 @@ def test_a_series_keeps_its_name():
     assert read_records(pl.Series("level", X), TS).names == ("level",)
     assert read_records(pd.Series(X, pd.Index(TS, name="t"), name="level")).names == ("level",)
     assert read_records({"t": pl.Series(TS), "a": pa.chunked_array([X])}).names == ("a",)
-    np.testing.assert_array_equal(read_records(pl.Series(X), pl.Series(TS)).values[0][:, 0], X)
+    np.testing.assert_array_equal(read_records(pl.Series(X), pl.Series(TS)).runs[0].xs[:, 0], X)
 
 
 def test_pandas_may_have_a_name_twice():

@@ -38,7 +38,7 @@ def test_a_label_may_begin_like_a_comment(read, labels, separator):
     table = read("# made on day 3 of 5\n" + written(rows, separator))
     assert len(table.runs) == len(labels)
     np.testing.assert_array_equal(samples(table), np.tile(BODY, (len(labels), 1)))
-    assert "skipped" not in table.summary
+    assert "skipped" not in table.notes[0]
 
 
 @pytest.mark.parametrize("mark", ["#", "# ", "%", "// "])
@@ -47,7 +47,7 @@ def test_a_row_that_is_struck_out_is_counted(read, mark, label):
     lines = [mark * (i in (0, 5)) + label + line for i, line in enumerate(LINES)]
     table = read("\n".join(["dish," * bool(label) + "t,x,y", *lines]))
     np.testing.assert_array_equal(samples(table), np.delete(BODY, [0, 5], axis=0))
-    assert "skipped 2 lines (2, 7)" in table.summary
+    assert "skipped 2 lines (2, 7)" in table.notes[0]
 
 
 @given(st.lists(st.text('#%!/-=\n",; a1', max_size=8), min_size=12, max_size=12), st.booleans())
@@ -65,7 +65,7 @@ def test_a_run_or_a_sample_may_be_struck_out_with_its_label(read, struck, count)
     lines = [*(f"a,{line}" for line in LINES), *(f"{struck},{line}" for line in LINES[:count])]
     table = read("\n".join(["run,t,x,y", *lines]))
     np.testing.assert_array_equal(samples(table), BODY)
-    assert f"skipped {count} line" in table.summary
+    assert f"skipped {count} line" in table.notes[0]
 
 
 def test_a_quotation_mark_in_a_comment_opens_nothing(read):
@@ -75,25 +75,25 @@ def test_a_quotation_mark_in_a_comment_opens_nothing(read):
 
 def test_rows_between_stray_quotes_are_counted(read):
     lines = [line + "," + '"' * (i in (3, 8)) for i, line in enumerate(LINES)]
-    assert "5 lines inside quotes, from line 6" in read("\n".join(["t,x,y,note", *lines])).summary
+    assert "5 lines inside quotes, from line 6" in read("\n".join(["t,x,y,note", *lines])).notes[0]
 
 
 @pytest.mark.parametrize("line", ["restarted", "t,x,y,note", ",,,lid opened", "NA,NA,NA,", "# a"])
 def test_a_row_without_a_sample_is_counted(read, line):
     table = read("\n".join(["t,x,y,note", *LINES[:4], line, *LINES[4:]]))
     np.testing.assert_array_equal(samples(table), BODY)
-    assert "skipped 1 line (6)" in table.summary
+    assert "skipped 1 line (6)" in table.notes[0]
 
 
 def test_a_total_under_the_labels_is_a_footer(read):
     table = read("\n".join(["run,t,x,y", *(f"a,{line}" for line in LINES), "Total,,25,3"]))
     np.testing.assert_array_equal(samples(table), BODY)
-    assert "skipped 1 line (14)" in table.summary
+    assert "skipped 1 line (14)" in table.notes[0]
 
 
 def test_a_value_of_no_variable_is_counted(read):
     lines = [f"{t},x,{x}\n{t},{'y' * int(t != 1)},{y}" for t, x, y in BODY]
-    assert "skipped 1 line (7)" in read("\n".join(["t,species,count", *lines])).summary
+    assert "skipped 1 line (7)" in read("\n".join(["t,species,count", *lines])).notes[0]
 
 
 def test_the_first_line_counts_the_rows_of_all_tables():
@@ -118,7 +118,7 @@ def test_every_replicate_is_a_sample(tmp_path, shape):
             "newest first": [frame[::-1]],
         }[shape]
     )
-    np.testing.assert_array_equal(np.c_[records.times[0], records.values[0]], frame)
+    np.testing.assert_array_equal(np.c_[records.runs[0].ts, records.runs[0].xs], frame)
     assert "5 samples at the time of the one before" in records.notes[0]
 
 
@@ -150,7 +150,7 @@ def test_a_step_that_is_logged_twice_keeps_both_rows(ts, heater):
 def test_a_duplicate_row_is_merged_and_counted(read):
     text = "\n".join(["t,x,y", *LINES[:5], *LINES[4:]])
     np.testing.assert_array_equal(samples(read(text)), BODY)
-    assert "1 row merged" in read(text).summary
+    assert "1 row merged" in read(text).notes[0]
     assert len(samples(read(text, keep_duplicates=True))) == 13
 
 

@@ -124,7 +124,7 @@ def test_frames_and_workbooks_give_the_clean_result(tmp_path):
 def test_dates_are_counted_in_a_stated_unit(read, cells, options, ts, unit):
     table = read("x,date\n" + "\n".join(f"1.5,{cell}" for cell in cells.split("|")), **options)
     np.testing.assert_array_equal(table.runs[0].ts, ts)
-    assert f"in {unit}" in table.summary
+    assert f"in {unit}" in table.notes[0]
 
 
 def test_a_date_and_a_time_of_day_add_up(read):
@@ -141,7 +141,8 @@ def test_interleaved_runs_with_gaps(read):
     np.testing.assert_array_equal(first.xs[:, 0], [1, np.nan, 3])
     np.testing.assert_array_equal(first.ts, [0, 1, 4])
     np.testing.assert_array_equal(second.xs[:, 0], [5, 6])
-    assert table.summary == "Read 5 samples of x, u; time from t; 2 runs by dish; 2 missing values."
+    (summary,) = table.notes
+    assert summary == "Read 5 samples of x, u; time from t; 2 runs by dish; 2 missing values."
     assert len(read(text.replace("dish", "Trial")).runs) == 2
 
 

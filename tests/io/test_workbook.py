@@ -50,7 +50,7 @@ def test_formulas_without_a_value_are_named_as_the_cause(tmp_path):
     cause = "no stored value for 20 formulas in column C"
     table = read_table(saved(tmp_path, rows))
     assert table.names == ("x",)
-    assert cause in table.summary
+    assert cause in table.notes[0]
     with pytest.raises(DataError, match=f"'y' holds no values; {cause}"):
         read_table(saved(tmp_path, rows), names=["x", "y"])
     rows = [["t", "x"], *([f"=A{i + 1}+0.5" if i else 0, x] for i, x in enumerate(XS))]
@@ -69,7 +69,7 @@ def test_the_stored_value_of_a_formula_is_read(tmp_path):
             target.writestr(name, part.replace(b"</f><v />", b"</f><v>3</v>"))
     table = read_table(tmp_path / "computed.xlsx")
     np.testing.assert_array_equal(table.runs[0].xs[:, 1], 3)
-    assert "formula" not in table.summary
+    assert "formula" not in table.notes[0]
 
 
 @given(st.integers(0, 200), st.sampled_from(["sheet1.xml", "workbook.xml", "styles.xml"]))

@@ -11,6 +11,8 @@ MAX_CELLS = 10_000_000
 MAX_COLUMNS = 1000
 
 Item = TypeVar("Item")
+# The cells of each row, by its line in the source.
+Lines = dict[int, list[str]]
 # A quantity is a number with its unit.
 Kind = Literal["missing", "number", "quantity", "date", "clock", "text"]
 VALUES = frozenset({"number", "quantity", "date", "clock"})
@@ -70,7 +72,7 @@ class StoredNumber(str):
 class Sheet(NamedTuple):
     """The rows that hold anything, and the comments, by their line in the source."""
 
-    rows: dict[int, list[str]]
+    rows: Lines
     comments: dict[int, str]
     # Empty for a workbook.
     separator: str

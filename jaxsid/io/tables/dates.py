@@ -166,9 +166,8 @@ def _formatted(cell: str, form: str) -> tuple[float, float]:
     if not re.search("%[YyGcx]", form):
         cell, form = f"1970 {cell}", f"%Y {form}"
     date = datetime.strptime(cell, form)
-    return date.replace(
-        microsecond=0, tzinfo=date.tzinfo or UTC
-    ).timestamp(), date.microsecond / 1e6
+    whole = date.replace(microsecond=0, tzinfo=date.tzinfo or UTC)
+    return whole.timestamp(), date.microsecond / 1e6
 
 
 def _clock(clock: re.Match[str], stopwatch: bool) -> tuple[float, float]:

@@ -139,9 +139,8 @@ def upright(sheet: Sheet) -> Sheet:
         return sheet
     short = len(sheet.rows) + len(sheet.comments) - len(rows)
     note = "rows read as columns" + f", but for {short} without samples" * bool(short)
-    return Sheet(
-        {i + 1: [row[i] for row in rows] for i in range(width)}, {}, "", [*sheet.notes, note]
-    )
+    turned = {i + 1: [row[i] for row in rows] for i in range(width)}
+    return Sheet(turned, {}, "", [*sheet.notes, note])
 
 
 def _runs_evenly(cells: list[str]) -> bool:

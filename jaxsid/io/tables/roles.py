@@ -30,6 +30,8 @@ class Roles(NamedTuple):
     # The table's times, then those of sensors that have their own. Empty if none were asked for.
     times: list[Times]
     states: list[Column]
+    # The columns that gave all those times.
+    timing: list[Column]
 
 
 def assign_roles(columns: list[Column], options: ReadOptions) -> Roles:
@@ -58,7 +60,8 @@ def assign_roles(columns: list[Column], options: ReadOptions) -> Roles:
             groups = [run for rows in groups for run in _restarts(rows, time, restart)]
         times = [time, *_sensor_times(columns, time, groups, options)]
     main = times[0].sources[0] if times else given
-    taken = [main, *labels, *settings, *(c for time in times for c in (*time.sources, *time.spare))]
+    timing = [column for time in times for column in time.sources]
+    taken = [main, *labels, *settings, *timing, *(c for time in times for c in time.spare)]
     rest = [column for column in columns if column not in taken]
     if not headed:
         rest = _name_columns(columns, rest, main, options)
@@ -76,7 +79,7 @@ def assign_roles(columns: list[Column], options: ReadOptions) -> Roles:
             f"the name {twice!r} stands for two things; give each column one role and a name "
             "of its own, if need be with columns= (--columns)"
         )
-    return Roles(labels, groups, main, times, states)
+    return Roles(labels, groups, main, times, states, timing)
 
 
 def widened(block: Block, claimed: Sequence[str]) -> Block:
@@ -93,9 +96,7 @@ def widened(block: Block, claimed: Sequence[str]) -> Block:
         if len(names) > 1 and key.kind == "text" and is_label(key):
             check_size(len(key.cells), len(names))
             keys = np.array(key.texts, object)
-            parts = [
-                replace(values, title=name, name=name, own_rows=keys == name) for name in names
-            ]
+            parts = [replace(values, title=n, name=n, own_rows=keys == n) for n in names]
             columns = [column for column in block.columns if column not in (key, values)]
             note = f"{values.name} parted by {key.name}"
             return Block([*columns, *parts], [*block.notes, note], block.skipped)
@@ -170,9 +171,8 @@ def _sensor_times(
         if alike and timely and abs(i - place) > 1 and len(time.sources) == 1:
             own = read_times(column, groups, options)
             if own.instants is not None and time.instants is not None and time.calendar:
-                own = own._replace(
-                    ts=count_from(time.instants, own.instants, time.calendar.unit)[0]
-                )
+                ts, _ = count_from(time.instants, own.instants, time.calendar.unit)
+                own = own._replace(ts=ts)
             found.append(own)
     return found
 

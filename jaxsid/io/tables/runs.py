@@ -1,14 +1,15 @@
 """From a table's rows to runs, in which time never falls."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ...data.experiment import host_record
-from ...data.trajectory import Trajectory
+from ...data.experiment import HostTrajectory, host_record
 from ...numerics.errors import DataError
 from .cells import check_size, plural
-from .columns import Column, Rows, Values, share
+from .columns import Column, Rows, Values, sentinels, share
+from .options import ReadOptions
 from .roles import SHORTEST_RUN, group_rows, is_label
 from .times import Times
 from .vocabulary import names_time
@@ -23,30 +24,35 @@ class Channel(NamedTuple):
     column: Column
     values: Values
     times: Times | None
+    # The numbers that were taken for marks of a lost value.
+    lost: list[float]
 
 
-class Gathered(NamedTuple):
-    """The runs, and what it took to make them."""
-
-    runs: tuple[Trajectory, ...]
-    # The rows that gave no sample.
-    unused: Rows
-    newest_first: bool
-    notes: list[str]
+def channel(state: Column, columns: list[Column], times: list[Times], gaps: list[float]) -> Channel:
+    """The state without its `gaps`, at the nearest time column before it, or else the first."""
+    values = np.where(True if state.own_rows is None else state.own_rows, state.values, np.nan)
+    lost = sentinels(values)
+    values[np.isin(values, lost + gaps)] = np.nan
+    times = sorted(times, key=lambda time: columns.index(time.sources[0]))
+    before = [time for time in times if columns.index(time.sources[0]) < columns.index(state)]
+    return Channel(state, values, next(iter(before[-1:] or times), None), lost)
 
 
 def gather_runs(
-    groups: list[Rows], signals: list[Channel], others: list[Column], keep_duplicates: bool
-) -> Gathered:
-    """A run for each group of rows. A message may suggest one of the `others` as their label."""
-    for column, values, times in signals:
+    groups: list[Rows], signals: list[Channel], others: list[Column], options: ReadOptions
+) -> tuple[list[HostTrajectory], Rows, bool, list[str]]:
+    """A run for each group, the rows that gave no sample, whether any ran newest first, and notes.
+
+    A message may suggest one of the `others` as the label of runs.
+    """
+    for column, values, times, _ in signals:
         _check_values(column, values)
         if times:
             _check_values(times.sources[0], times.ts)
     used, newest_first = np.zeros(len(signals[0].values), bool), False
     orders = [[_in_order(group, signal, others) for signal in signals] for group in groups]
     # Unless some column has two values at one time, rows that share a time are duplicates.
-    replicated = keep_duplicates
+    replicated = options.keep_duplicates
     for order in orders:
         for rows, signal in zip(order, signals, strict=True):
             used[rows] = True
@@ -54,16 +60,18 @@ def gather_runs(
             replicated |= _has_replicates(rows, signal, others)
     made = [_run(order, signals, replicated) for order in orders if any(map(len, order))]
     runs, merged = [run for run, _ in made], sum(count for _, count in made)
+    notes = [f"{mark:.9g} in {s.column.name} taken as missing" for s in signals for mark in s.lost]
+    notes += ["newest first"] * newest_first
+    notes += [f"{plural(merged, 'row')} merged with another of the same time"] * (merged > 0)
+    return runs, np.flatnonzero(~used), newest_first, notes + irregularities(runs)
+
+
+def irregularities(runs: Sequence[HostTrajectory]) -> list[str]:
+    """Notes that count the repeated times and the missing values."""
     repeats = sum(int(np.sum(np.diff(run.ts) == 0)) for run in runs)
     missing = sum(int(np.isnan(run.xs).sum()) for run in runs)
-    notes = {
-        "newest first": newest_first,
-        f"{plural(merged, 'row')} merged with another of the same time": merged,
-        f"{plural(repeats, 'sample')} at the time of the one before": repeats,
-        plural(missing, "missing value"): missing,
-    }
-    notes = [note for note, holds in notes.items() if holds]
-    return Gathered(tuple(runs), np.flatnonzero(~used), newest_first, notes)
+    notes = [f"{plural(repeats, 'sample')} at the time of the one before"] * (repeats > 0)
+    return notes + [plural(missing, "missing value")] * (missing > 0)
 
 
 def _check_values(column: Column, values: Values) -> None:
@@ -76,7 +84,7 @@ def _check_values(column: Column, values: Values) -> None:
         raise DataError(f"column {column.name!r} holds no values")
 
 
-def _run(order: list[Rows], signals: list[Channel], replicated: bool) -> tuple[Trajectory, int]:
+def _run(order: list[Rows], signals: list[Channel], replicated: bool) -> tuple[HostTrajectory, int]:
     """The signals at all their times, and the number of rows that were merged with another.
 
     A signal's nth reading at a time goes to the nth sample of that time.
@@ -98,9 +106,7 @@ def _run(order: list[Rows], signals: list[Channel], replicated: bool) -> tuple[T
         xs[starts[places] + ranks, state] = values
     merged = [max(len(ts) - int(counts[np.isin(distinct, ts)].sum()), 0) for ts in times]
     shared_rows = all(signal.column.own_rows is None for signal in signals)
-    return host_record(np.repeat(distinct, counts), xs, xs[:, :0]), (max if shared_rows else sum)(
-        merged
-    )
+    return host_record(np.repeat(distinct, counts), xs), max(merged) if shared_rows else sum(merged)
 
 
 def _in_order(rows: Rows, signal: Channel, others: list[Column]) -> Rows:
@@ -130,7 +136,7 @@ def _in_order(rows: Rows, signal: Channel, others: list[Column]) -> Rows:
 
 def _has_replicates(rows: Rows, signal: Channel, others: list[Column]) -> bool:
     """Whether a time has two values. Raises if they look like two runs, or like rounded times."""
-    column, values, times = signal
+    column, values, times, _ = signal
     known = rows[~np.isnan(values[rows])]
     if times is None:
         return False

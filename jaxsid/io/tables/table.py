@@ -1,21 +1,22 @@
 """`read_table`: from a file or a data frame to runs of named states."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ...data.trajectory import Trajectory
+from ...data.experiment import HostTrajectory
 from ...numerics.errors import DataError
 from ..frames import as_frame, frame_columns, index_columns
 from .cells import MAX_BYTES, NUMBER, PLAIN, Sheet, check_size, plural
-from .columns import Block, Column, sentinels, set_decimal_marks
+from .columns import Block, Column, Values, set_decimal_marks
 from .dates import Calendar
 from .layout import find_block, unwrapped, upright
 from .options import ReadOptions, as_list
 from .roles import Roles, assign_roles, widened
-from .runs import Channel, gather_runs
+from .runs import channel, gather_runs
 from .text import read_text
 
 # How every zip archive, and so every workbook, begins.
@@ -23,18 +24,23 @@ _ZIP = b"PK\x03\x04"
 
 
 @dataclass(frozen=True)
-class Table:
-    """The runs in one table, and one line that says what was read as what."""
+class Records:
+    """Runs of named columns, with NaN where a value is missing."""
 
     names: tuple[str, ...]
-    runs: tuple[Trajectory, ...]
-    time: str | None
-    # None unless the times were dates.
-    calendar: Calendar | None
-    newest_first: bool
+    runs: Sequence[HostTrajectory]
+    time: str
+    # What was read as what: a line for each table.
+    notes: tuple[str, ...]
+    # Of the last table, if the times were dates.
+    calendar: Calendar | None = None
+    newest_first: bool = False
     # The number of rows that gave no sample.
-    skipped: int
-    summary: str
+    skipped: int = 0
+
+    def column(self, name: str) -> list[Values]:
+        """The values of one column in each run."""
+        return [run.xs[:, self.names.index(name)] for run in self.runs]
 
     @property
     def unit(self) -> str | None:
@@ -42,7 +48,7 @@ class Table:
         return self.calendar.unit if self.calendar else None
 
 
-def read_table(source: object, **keywords: object) -> Table:
+def read_table(source: object, **keywords: object) -> Records:
     """Read the path of text or of an xlsx workbook, or a data frame, under `ReadOptions`."""
     options = ReadOptions(**keywords)  # pyright: ignore[reportArgumentType]
     if not isinstance(source, str | os.PathLike):
@@ -75,13 +81,11 @@ def _frame_block(frame: object, options: ReadOptions) -> Block:
     """The columns of a data frame, after any levels of its index that say something."""
     named = frame_columns(frame)
     titles = [str(name) for name in options.columns or (name for name, _ in named)]
-    if len(titles) != len(named):
-        raise DataError(
-            f"columns= gives {len(titles)} names, but the table has {len(named)} columns"
-        )
+    if len(titles) != (width := len(named)):
+        raise DataError(f"columns= gives {len(titles)} names, but the table has {width} columns")
     if not named or not len(named[0][1]):
         raise DataError("the table is empty")
-    check_size(len(named[0][1]), len(named))
+    check_size(len(named[0][1]), width)
     # The 0, 1, 2 over the columns of an array are no names, unless they are used as such.
     mentioned = {*options.measured, *as_list(options.run), str(options.time)}
     if titles == list(map(str, range(len(titles)))) and mentioned.isdisjoint(titles):
@@ -100,68 +104,45 @@ def _frame_block(frame: object, options: ReadOptions) -> Block:
     return Block(columns, notes, [])
 
 
-def _table(block: Block, separator: str, options: ReadOptions) -> Table:
+def _table(block: Block, separator: str, options: ReadOptions) -> Records:
     marks = as_list(options.missing)
     gap_numbers = [float(m.translate(PLAIN["."])) for m in marks if NUMBER["."].fullmatch(m)]
     if gap_words := [mark for mark in marks if not NUMBER["."].fullmatch(mark)]:
-        for i, column in enumerate(block.columns):
+        for column in block.columns:
             if not isinstance(column.cells, np.ndarray):
-                cells = ["" if cell in gap_words else cell for cell in column.cells]
-                block.columns[i] = replace(column, cells=cells)
+                column.cells = ["" if cell in gap_words else cell for cell in column.cells]
     set_decimal_marks(block.columns, separator, options.decimal)
     columns, notes, skipped = widened(block, [*options.measured, *as_list(options.run)])
     roles = assign_roles(columns, options)
-    signals, remarks = [], []
-    for state in roles.states:
-        values = (
-            state.values
-            if state.own_rows is None
-            else np.where(state.own_rows, state.values, np.nan)
-        )
-        lost = sentinels(values)
-        remarks += [f"{mark:.9g} in {state.name} taken as missing" for mark in lost]
-        values = np.where(np.isin(values, lost + gap_numbers), np.nan, values)
-        # A state has the nearest time column before it, or else the first.
-        times = sorted(roles.times, key=lambda time: columns.index(time.sources[0]))
-        before = [t for t in times if columns.index(t.sources[0]) < columns.index(state)]
-        signals.append(Channel(state, values, next(iter(before[-1:] or times), None)))
-    timing = [column for time in roles.times for column in time.sources]
-    others = [column for column in columns if column not in timing]
-    gathered = gather_runs(roles.groups, signals, others, options.keep_duplicates)
-    skipped = sorted([*skipped, *(columns[0].lines[row] for row in gathered.unused)])
-    notes = [*remarks, *gathered.notes, *notes]
-    if skipped:
+    signals = [channel(state, columns, roles.times, gap_numbers) for state in roles.states]
+    others = [column for column in columns if column not in roles.timing]
+    runs, unused, newest_first, remarks = gather_runs(roles.groups, signals, others, options)
+    notes = [*remarks, *notes]
+    if skipped := sorted([*skipped, *(columns[0].lines[row] for row in unused)]):
         listed = ", ".join(map(str, skipped[:5])) + ", …" * (len(skipped) > 5)
         notes.append(f"skipped {plural(len(skipped), columns[0].noun)} ({listed})")
-    return Table(
-        names=tuple(state.name for state in roles.states),
-        runs=gathered.runs,
-        time=roles.time.name if roles.time else None,
-        calendar=roles.times[0].calendar if roles.times else None,
-        newest_first=gathered.newest_first,
-        skipped=len(skipped),
-        summary=_summary(columns, roles, gathered.runs, notes),
-    )
+    names, time = tuple(c.name for c in roles.states), roles.time.name if roles.time else "t"
+    calendar = roles.times[0].calendar if roles.times else None
+    summary = _summary(columns, roles, runs, notes)
+    return Records(names, runs, time, (summary,), calendar, newest_first, len(skipped))
 
 
 def _summary(
-    columns: list[Column], roles: Roles, runs: tuple[Trajectory, ...], notes: list[str]
+    columns: list[Column], roles: Roles, runs: list[HostTrajectory], notes: list[str]
 ) -> str:
     def listed(some: list[Column]) -> str:
         return ", ".join(column.name for column in some)
 
-    timing = [column for time in roles.times for column in time.sources]
     parts = [f"Read {sum(len(run.ts) for run in runs):,} samples of {listed(roles.states)}"]
     for time in roles.times[:1]:
         counted = f", in {time.calendar.unit} from the earliest" if time.calendar else ""
-        parts += [f"time from {listed(timing)}{counted}", *time.notes]
+        parts += [f"time from {listed(roles.timing)}{counted}", *time.notes]
     if roles.labels or len(runs) > 1:
         cause = f"by {listed(roles.labels)}" if roles.labels else "where time starts again"
         parts.append(f"{plural(len(runs), 'run')} {cause}")
-    used = [*timing, *roles.states]
+    used = [*roles.timing, *roles.states]
     parts += ["decimal comma"] * any(column.decimal == "," for column in used)
-    parts += [f"{column.name} in {column.unit}" for column in used if column.unit]
-    parts += notes
+    parts += [*(f"{column.name} in {column.unit}" for column in used if column.unit), *notes]
     filled = [column for column in columns if column.title or column.kind != "missing"]
     if aside := [column for column in filled if column not in (roles.time, *roles.labels, *used)]:
         parts.append(f"left aside {listed(aside)}")

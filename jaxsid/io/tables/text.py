@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...numerics.errors import DataError
-from .cells import VALUES, Sheet, check_size, holds_values, kind_of, plural, spread
+from .cells import VALUES, Lines, Sheet, check_size, holds_values, kind_of, plural, spread
 
 MAX_LINE = 100_000
 # In order of preference. A space stands for any run of white space.
@@ -30,9 +30,7 @@ def read_text(data: bytes, encoding: str | None) -> Sheet:
     import ftfy
 
     try:
-        text, codec = (
-            (data.decode(encoding, "replace"), encoding) if encoding else ftfy.guess_bytes(data)
-        )
+        text, guess = (data.decode(encoding, "replace"), "") if encoding else ftfy.guess_bytes(data)
     except (LookupError, UnicodeError) as error:
         raise DataError(f"{error}; check the encoding= (--encoding)") from None
     if "\0" in text and re.search("[\x01-\x08]", text):
@@ -44,8 +42,8 @@ def read_text(data: bytes, encoding: str | None) -> Sheet:
     text = text.replace("\0", "").replace("\ufeff", "")
     check_size(max(text.count("\n"), text.count("\r")))
     sheet = read_lines(list(io.StringIO(text, newline=None)))
-    if not encoding and "utf" not in codec:
-        sheet.notes.append(f"encoding {codec.removeprefix('sloppy-')} (see --encoding)")
+    if guess and "utf" not in guess:
+        sheet.notes.append(f"encoding {guess.removeprefix('sloppy-')} (see --encoding)")
     return sheet
 
 
@@ -56,24 +54,15 @@ def read_lines(lines: list[str]) -> Sheet:
     filled = [line for line in lines if not (line.isspace() or _SPACED.match(line))]
     separator = _choose_separator([*spread(filled, 60), *filled[-10:]])
     check_size(len(filled), min((len(split(line, separator)) for line in filled[-10:]), default=0))
-    rows, comments, quoted = {}, {}, []
-    for number, last, cells in _records(lines, separator):
-        quoted += range(number + 1, last + 1)
-        if cells is None:
-            comments[number] = lines[number - 1].strip()
-        elif any(cells):
-            rows[number] = cells
-            check_size(len(rows), len(cells))
+    rows, comments, quoted = _parse(lines, separator)
     labelled = _labelled_rows(rows, comments, separator)
     rows = dict(sorted((rows | labelled).items()))
     if separator == " ":
         rows |= _aligned_rows(rows, lines)
     # A stray pair of quotation marks would swallow the rows between them.
     notes = [f"{plural(len(quoted), 'line')} inside quotes, from line {n}" for n in quoted[:1]]
-    notes += [
-        f"{plural(len(labelled), 'row')} with a label such as {row[0]}"
-        for row in [*labelled.values()][:1]
-    ]
+    if labels := [row[0] for row in labelled.values()]:
+        notes.append(f"{plural(len(labels), 'row')} with a label such as {labels[0]}")
     comments = {n: _comment_text(line) for n, line in comments.items() if n not in rows}
     return Sheet(rows, comments, separator, notes)
 
@@ -92,31 +81,31 @@ def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
         yield [_QUOTED.sub(r"\1\2", c) if c.startswith(("'", "=")) else c for c in cells]
 
 
-def _records(lines: list[str], separator: str) -> Iterator[tuple[int, int, list[str] | None]]:
-    """Each row's first and last line, with its cells, or with None if it is a comment."""
-    position = 0
+def _parse(lines: list[str], separator: str) -> tuple[Lines, dict[int, str], list[int]]:
+    """The rows by their first line, the comments, and the lines that continue a quoted cell."""
+    rows, comments, quoted, current = {}, {}, [], []
 
     def feed() -> Iterator[str]:
-        nonlocal position
-        while position < len(lines):
-            position += 1
-            line = lines[position - 1]
-            yield _REMARK.sub("", line) if "#" in line else line
-        raise csv.Error  # Only an open quotation mark makes the reader ask past the end.
+        for number, line in enumerate(lines, 1):
+            # The reader takes all lines of a row, so comments are sought only between rows.
+            if not current and _COMMENT.match(line):
+                comments[number] = line.strip()
+            elif current or not _RULE.fullmatch(line):
+                current.append(number)
+                yield _REMARK.sub("", line) if "#" in line else line
+        if current:
+            raise csv.Error  # Only an open quotation mark makes the reader ask past the end.
 
-    # The reader takes all lines of a row, so comments are sought only between rows.
-    reader = _reader(feed(), separator)
-    while position < len(lines):
-        line, first = lines[position], position + 1
-        try:
-            if (comment := _COMMENT.match(line)) or _RULE.fullmatch(line):
-                position += 1
-                yield first, first, None if comment else []
-            else:
-                cells = next(reader)
-                yield first, position, cells
-        except csv.Error:
-            raise DataError(f"line {first}: a quotation mark is never closed") from None
+    try:
+        for cells in _reader(feed(), separator):
+            if any(cells):
+                rows[current[0]] = cells
+                check_size(len(rows), len(cells))
+            quoted += current[1:]
+            current.clear()
+    except csv.Error:
+        raise DataError(f"line {current[0]}: a quotation mark is never closed") from None
+    return rows, comments, quoted
 
 
 def _comment_text(line: str) -> str:
@@ -124,9 +113,7 @@ def _comment_text(line: str) -> str:
     return line if text.startswith((",", ";")) else text  # There, "#" names a column.
 
 
-def _labelled_rows(
-    rows: dict[int, list[str]], comments: dict[int, str], separator: str
-) -> dict[int, list[str]]:
+def _labelled_rows(rows: Lines, comments: dict[int, str], separator: str) -> Lines:
     """The comments that are rows with a label such as #1, and not rows that were struck out."""
     data = [row for row in spread(list(rows.values())) if holds_values(row[1:])]
     if 2 * sum(kind_of(row[0]) in VALUES for row in data) > len(data):
@@ -135,13 +122,12 @@ def _labelled_rows(
     marked = {number: split(line, separator) for number, line in comments.items()}
     marked = {n: row for n, row in marked.items() if len(row) >= least and holds_values(row[1:])}
     counts = Counter(row[0] for row in marked.values())
-    labels = {
-        label
-        for label, count in counts.items()
-        if (text := _comment_text(label)) not in plain
-        and (text[0].isdigit() or not data or (count > 1 and not _SPACED.match(label)))
-    }
-    return {number: row for number, row in marked.items() if row[0] in labels}
+
+    def is_label(cell: str) -> bool:
+        text, recurs = _comment_text(cell), counts[cell] > 1 and not _SPACED.match(cell)
+        return text not in plain and (text[0].isdigit() or not data or recurs)
+
+    return {number: row for number, row in marked.items() if is_label(row[0])}
 
 
 def _choose_separator(lines: list[str]) -> str:
@@ -167,7 +153,7 @@ def _choose_separator(lines: list[str]) -> str:
     return max(usable, key=merits.__getitem__, default=",")
 
 
-def _aligned_rows(rows: dict[int, list[str]], lines: list[str]) -> dict[int, list[str]]:
+def _aligned_rows(rows: Lines, lines: list[str]) -> Lines:
     """Where columns are padded to line up: names that hold a space, and rows with a blank."""
     data = [n for n, row in rows.items() if kind_of(row[0]) != "text"]
     width = max((len(rows[n]) for n in spread(data)), default=0)

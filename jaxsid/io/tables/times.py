@@ -141,11 +141,8 @@ def _numeric_time(numbers: dict[Column, Values], headed: bool) -> Column | None:
     even = [column for column in numbers if is_even(numbers[column])]
     first = [c for c in list(numbers)[:1] if not c.title and share(changes(numbers[c]) > 0) > 0.9]
     # Row numbers that a program added say nothing of the step. Others may count days.
-    added = [
-        c
-        for c in counters
-        if COUNTER.fullmatch(c.title) or (ROW_NUMBERS.fullmatch(c.title) and numbers[c][0] <= 1)
-    ]
+    added = [c for c in counters if COUNTER.fullmatch(c.title)]
+    added += [c for c in counters if ROW_NUMBERS.fullmatch(c.title) and numbers[c][0] <= 1]
     candidates = [*(column for column in even if column not in counters), *first, *even]
     return next((column for column in candidates if not (headed and column in added)), None)
 
@@ -242,9 +239,8 @@ def _joined(parts: dict[str, Column], groups: list[Rows], options: ReadOptions) 
             own, remarks = _instants(column, options.dayfirst, form)
             notes += remarks
         own = dates.as_instants(_part_seconds(parts, part)) if own is None else own
-        seconds, days = (
-            np.concatenate([np.diff(x.sum(0)[r]) for r in groups]) for x in (own, total)
-        )
+        both = np.array([own, total]).sum(1)
+        seconds, days = np.hstack([np.diff(both[:, rows]) for rows in groups])
         elapsed = column is finest and part not in ("month", "week", "day")
         elapsed &= np.all((seconds > 0) | (seconds == 0) & (days == 0)) and any(seconds[days == 0])
         if elapsed or (part == "date" and np.any(own.sum(0) % DAY > 0)):

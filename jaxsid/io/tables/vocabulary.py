@@ -1,11 +1,9 @@
 """The words by which people name a column's part."""
 
 import re
+from functools import partial
 
-
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
-
+_words = partial(re.compile, flags=re.IGNORECASE)
 
 TIME = re.compile(
     r"t(?: ?[(\[/].*|[_ ](?:[mun]?s|sec|min|h|d|days?))?"

@@ -12,7 +12,7 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.styles.numbers import is_timedelta_format
 
 from ...numerics.errors import DataError
-from .cells import Sheet, StoredNumber, check_size, kind_of, plural, spread
+from .cells import Lines, Sheet, StoredNumber, check_size, kind_of, plural, spread
 
 # Beside a long table, a sheet with no more rows of numbers than this holds its settings.
 SETTINGS_ROWS = 5
@@ -37,9 +37,7 @@ def read_workbook(data: bytes, name: str | None) -> Sheet:
         raise DataError(f"this is not a readable xlsx workbook ({error})") from None
 
 
-def _choose_sheet(
-    book: openpyxl.Workbook, titles: list[str]
-) -> tuple[str, dict[int, list[str]], set[str]]:
+def _choose_sheet(book: openpyxl.Workbook, titles: list[str]) -> tuple[str, Lines, set[str]]:
     """The title of the sheet with the table, its rows, and the addresses of its blank cells."""
     sheets, counts = {}, {}
     for title in titles:

@@ -28,51 +28,38 @@ def plot(summary: Summary, path: FilePath | None) -> Figure:
     """A row for each state, with its residuals, above the phase portrait and the rivals."""
     rows, count = min(len(summary.states), MAX_STATES), len(summary._experiment.runs)
     runs = sorted({*range(min(count, MAX_RUNS) - 1), count - 1})
-    paths = {index: _simulation(summary, index) for index in runs}
-    future = _future(summary)
-    seen = np.concatenate(
-        [xs for i in runs for xs in (kept(summary, i), summary._chosen.states[i])]
-    )
+    paths, future = {index: _simulation(summary, index) for index in runs}, _future(summary)
+    seen = np.vstack([xs for i in runs for xs in (kept(summary, i), summary._chosen.states[i])])
 
-    figure = plt.figure(figsize=(11, 3.9 + 1.7 * rows), layout="constrained")
-    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[0.6 + 1.7 * rows, 3.3])[
-        :, 0
-    ]
+    heights = [0.6 + 1.7 * rows, 3.3]
+    figure = plt.figure(figsize=(11, sum(heights)), layout="constrained")
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
     grid = above.subplots(rows, 2, sharex="col", squeeze=False, width_ratios=[5, 2])
     for column, (series, residuals) in enumerate(grid):
         for place, index in enumerate(runs):
             colour = f"C{place}" if count > 1 else None
-            _draw_run(series, residuals, summary, index, column, paths[index], colour)
+            _draw_run(series, residuals, summary, index, column, colour)
+            (ts, xs), name = paths[index], "simulated from the start"
+            series.plot(ts, xs[:, column], color=colour or "C0", linewidth=1.2, label=name)
         _draw_forecast(series, future, column, seen[:, column], f"C{max(len(runs) - 1, 1)}")
         _draw_outliers(series, summary, runs, summary.states[column])
         residuals.axhline(0, color="0.2", linewidth=0.8)
         label(series, y=summary.states[column])
         if summary.states[column] not in summary.noise:
-            residuals.text(
-                0.5, 0.55, "not measured", transform=residuals.transAxes, ha="center", color="0.4"
-            )
+            frame = residuals.transAxes
+            residuals.text(0.5, 0.55, "not measured", transform=frame, ha="center", color="0.4")
             residuals.set_yticks([])
     for axes in grid[-1]:
         label(axes, x=summary._source.time_label)
     grid[0, 1].set_title("measured − estimated", fontsize="medium")
-    entries = {
-        name: handle
-        for axes in grid[::-1, 0]
-        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    shown = [
-        f"{part} of {whole} {noun}"
-        for part, whole, noun in ((rows, len(summary.states), "states"), (len(runs), count, "runs"))
-        if part < whole
-    ]
-    above.legend(
-        entries.values(),
-        entries,
-        loc="outside upper left",
-        ncols=6,
-        frameon=False,
-        title=", ".join(shown) or None,
-    )
+    entries = {}
+    for axes in grid[::-1, 0]:
+        handles, names = axes.get_legend_handles_labels()
+        entries.update(zip(names, handles, strict=True))
+    shown = [f"{rows} of {len(summary.states)} states"] * (rows < len(summary.states))
+    shown += [f"{len(runs)} of {count} runs"] * (len(runs) < count)
+    place, title = "outside upper left", ", ".join(shown)
+    above.legend(entries.values(), entries, loc=place, ncols=6, frameon=False, title=title)
 
     portrait, sizes = below.subplots(1, 2)
     draw_portrait(portrait, summary, {index: xs for index, (_, xs) in paths.items()})
@@ -108,40 +95,17 @@ def _future(summary: Summary) -> tuple[np.ndarray, Band] | None:
 
 
 def _draw_run(
-    series: Axes,
-    residuals: Axes,
-    summary: Summary,
-    index: int,
-    column: int,
-    path: tuple[np.ndarray, np.ndarray],
-    colour: str | None,
+    series: Axes, residuals: Axes, summary: Summary, index: int, column: int, colour: str | None
 ) -> None:
-    run, chosen = summary._experiment.runs[index], summary._chosen
+    ts, chosen = summary._experiment.runs[index].ts, summary._chosen
     measured, estimate = kept(summary, index)[:, column], chosen.states[index][:, column]
     reach = 1.96 * chosen.state_errors[index][:, column]
-    dots: dict[str, Any] = {
-        "color": colour or "0.25",
-        "markersize": np.clip(60 / len(run.ts) ** 0.5, 1.2, 6),
-        "rasterized": len(run.ts) > 5000,
-    }
-    series.fill_between(
-        run.ts,
-        estimate - reach,
-        estimate + reach,
-        color=colour or "C0",
-        alpha=0.3,
-        linewidth=0,
-        label="estimate, 95 %",
-    )
-    series.plot(run.ts, measured, ".", label="measured", **dots)
-    residuals.plot(run.ts, measured - estimate, ".", **dots)
-    series.plot(
-        path[0],
-        path[1][:, column],
-        color=colour or "C0",
-        linewidth=1.2,
-        label="simulated from the start",
-    )
+    band: dict[str, Any] = dict(color=colour or "C0", alpha=0.3, linewidth=0)
+    series.fill_between(ts, estimate - reach, estimate + reach, label="estimate, 95 %", **band)
+    size = np.clip(60 / len(ts) ** 0.5, 1.2, 6)
+    dots: dict[str, Any] = dict(color=colour or "0.25", markersize=size, rasterized=len(ts) > 5000)
+    series.plot(ts, measured, ".", label="measured", **dots)
+    residuals.plot(ts, measured - estimate, ".", **dots)
 
 
 def _draw_forecast(
@@ -155,9 +119,7 @@ def _draw_forecast(
         central, lower, upper = (xs[:, column].clip(low - 2 * span, high + 2 * span) for xs in band)
         axes.fill_between(ts, lower, upper, color=colour, alpha=0.25, linewidth=0)
         axes.plot(ts, central, "--", color=colour, linewidth=1.2, label="forecast, 95 %")
-        low, high = np.clip(
-            [min(low, lower.min()), max(high, upper.max())], low - span / 2, high + span / 2
-        )
+        low, high = lower.min().clip(low - span / 2, low), upper.max().clip(high, high + span / 2)
     axes.set_ylim(low - span / 12, high + span / 12)
 
 
@@ -179,12 +141,6 @@ def _draw_sizes(axes: Axes, summary: Summary) -> None:
     axes.set_xlim(models[0].size - 1, models[-1].size + 1)
     if np.isfinite(errors).any():
         axes.semilogy([one.size for one in models], errors, "o-", color="0.5")
-        axes.plot(
-            summary.size,
-            errors[models.index(summary)],
-            "o",
-            color="C0",
-            markersize=11,
-            label="this model",
-        )
+        own = errors[models.index(summary)]
+        axes.plot(summary.size, own, "o", color="C0", markersize=11, label="this model")
         axes.legend(frameon=False)

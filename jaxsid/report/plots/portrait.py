@@ -1,6 +1,7 @@
 """The phase portrait of a report, with the level sets of what the model conserves."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import sympy
@@ -14,6 +15,7 @@ from .picture import label
 LEVELS = 12
 # Fewer estimates than this would draw a polygon, so the simulation stands in for them.
 FEW = 60
+_BACKGROUND: dict[str, Any] = dict(colors="0.75", linewidths=0.7, linestyles="solid", zorder=0)
 
 
 def kept(summary: Summary, index: int) -> np.ndarray:
@@ -45,9 +47,7 @@ def draw_portrait(axes: Axes, summary: Summary, runs: Mapping[int, np.ndarray]) 
         axes.plot(*xs.T, ".", color=dots, markersize=6 if few else 2, rasterized=many)
         curve = (simulated if few else estimates[index])[:, plane]
         # The limits follow the estimates, and not a simulation that runs away.
-        axes.add_artist(
-            Line2D(curve[:, 0], curve[:, 1], color=colour, linewidth=0.3 if many else 1)
-        )
+        axes.add_artist(Line2D(*curve.T, color=colour, linewidth=0.3 if many else 1))
         axes.update_datalim(estimates[index][:, plane])
     label(axes, *(states[column] for column in plane))
     axes.margins(0.12)
@@ -64,14 +64,10 @@ def _draw_levels(axes: Axes, summary: Summary, plane: list[sympy.Symbol]) -> Non
             continue
         mesh = np.meshgrid(np.linspace(*axes.get_xlim(), 200), np.linspace(*axes.get_ylim(), 200))
         with np.errstate(all="ignore"):
-            heights = np.ma.masked_invalid(
-                evaluate([quantity], dict(zip(plane, mesh, strict=True)), np)[0]
-            )
-        if heights.count() and np.ptp(heights.compressed()) > 0:
+            heights = evaluate([quantity], dict(zip(plane, mesh, strict=True)), np)[0]
+        if (finite := heights[np.isfinite(heights)]).size and np.ptp(finite) > 0:
             # Quantiles spread the curves evenly, also beside the pole of a logarithm.
-            levels = np.unique(np.quantile(heights.compressed(), np.linspace(0.03, 0.97, LEVELS)))
-            axes.contour(
-                *mesh, heights, levels, colors="0.75", linewidths=0.7, linestyles="solid", zorder=0
-            )
+            levels = np.unique(np.quantile(finite, np.linspace(0.03, 0.97, LEVELS)))
+            axes.contour(*mesh, heights, levels, **_BACKGROUND)
             axes.set_title(f"phase portrait, with level sets of {name}", fontsize="medium")
             return

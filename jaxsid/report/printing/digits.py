@@ -26,24 +26,34 @@ SIZE_SHARES = (1e-6, 5e-3)
 Tolerances = Float[np.ndarray, "formulas points"]
 
 
-class ExtraDigits(NamedTuple):
-    """For the coefficients of an equation, and for the numbers inside its terms."""
+class RoundedTerm(NamedTuple):
+    """A term as text and LaTeX print it. `error` is empty if the structure fixes the number."""
 
-    coefficients: int
+    negative: bool
+    number: str
+    error: str
+    factor: sympy.Expr
+    # The extra digits of the numbers inside the factor.
     inner: int
 
 
-def equation_digits(expansion: Expansion, state: str, terms: list[Summand]) -> ExtraDigits:
-    """For `terms`, which are the equation of `state` or a part of it."""
+def rounded_terms(expansion: Expansion, state: str, terms: list[Summand]) -> list[RoundedTerm]:
+    """`terms` are the equation of `state`, or a part of it."""
     tolerances = _tolerances(expansion, [expansion.forms[state]])
 
-    def printed(coefficients: int, inner: int) -> list[sympy.Expr]:
-        numbers = (with_error(t.coefficient, expansion.error(t), coefficients)[0] for t in terms)
+    def printed(extra: int, inner: int) -> list[sympy.Expr]:
+        numbers = (with_error(t.coefficient, expansion.error(t), extra)[0] for t in terms)
         factors = (_with_short_numbers(term.factor, inner) for term in terms)
         return [sympy.Add(*(float(c) * f for c, f in zip(numbers, factors, strict=True)))]
 
     inner = _fewest(expansion, lambda extra: printed(ALL_DIGITS, extra), tolerances / 2)
-    return ExtraDigits(_fewest(expansion, lambda extra: printed(extra, inner), tolerances), inner)
+    extra = _fewest(expansion, lambda extra: printed(extra, inner), tolerances)
+
+    def rounded_term(term: Summand) -> RoundedTerm:
+        number, spread = with_error(abs(term.coefficient), error := expansion.error(term), extra)
+        return RoundedTerm(term.coefficient < 0, number, spread * (error != 0), term.factor, inner)
+
+    return list(map(rounded_term, terms))
 
 
 def quantity_digits(expansion: Expansion, form: sympy.Expr) -> int:
@@ -72,11 +82,8 @@ def constant_digits(expansion: Expansion, names: Sequence[str]) -> int:
 
 
 def _with_short_numbers(expression: sympy.Expr, extra: int) -> sympy.Expr:
-    numbers = {
-        number: sympy.Float(float(rounded(float(number), INNER_DIGITS + extra)))
-        for number in expression.atoms(sympy.Float)
-    }
-    return substitute(expression, numbers)
+    texts = {n: rounded(float(n), INNER_DIGITS + extra) for n in expression.atoms(sympy.Float)}
+    return substitute(expression, {n: sympy.Float(float(text)) for n, text in texts.items()})
 
 
 def _fewest(

@@ -5,10 +5,9 @@ import re
 import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
-from ...formulas.expand import Summand
 from ..summary import Summary
-from .digits import ExtraDigits, equation_digits
-from .notation import INNER_DIGITS, left_sides, rounded, with_error
+from .digits import RoundedTerm, rounded_terms
+from .notation import INNER_DIGITS, left_sides, rounded
 from .terminal import printable
 
 TERMS_PER_LINE = 4
@@ -23,35 +22,26 @@ _SPECIAL = {character: "\\" + character for character in "#$%&_{}"} | {
 }
 
 
-def to_latex(summary: Summary, errors: bool) -> str:
-    """An `aligned` environment with a line for each equation."""
+def to_latex(summary: Summary, errors: bool = False) -> str:
+    """The equations as an `aligned` environment, with or without their standard errors."""
     lines, velocities = [], summary._experiment.velocities
     for state, order, terms in left_sides(summary._expansion.terms, velocities):
-        digits = equation_digits(
-            summary._expansion, velocities[state] if order == 2 else state, terms
-        )
-        pieces = [
-            r"\\ &\quad " * (index > 0 and index % TERMS_PER_LINE == 0)
-            + ("- " if term.coefficient < 0 else "+ " * (index > 0))
-            + _term(summary, term, errors, digits)
-            for index, term in enumerate(terms)
-        ]
+        pieces, own = [], velocities[state] if order == 2 else state
+        for index, term in enumerate(rounded_terms(summary._expansion, own, terms)):
+            turn = r"\\ &\quad " if index and index % TERMS_PER_LINE == 0 else ""
+            sign = "- " if term.negative else "+ " if index else ""
+            pieces.append(turn + sign + _term(term, errors))
         lines.append("{" + _name(state) + "}" + "'" * order + " &= " + (" ".join(pieces) or "0"))
         if order == 2:
             lines.append(f"{_name(velocities[state])} &= {{{_name(state)}}}'")
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
-def _term(summary: Summary, term: Summand, errors: bool, digits: ExtraDigits) -> str:
-    estimate = with_error(
-        abs(term.coefficient), summary._expansion.error(term), digits.coefficients
-    )
-    number, error = map(_number, estimate)
-    if errors and summary._expansion.error(term) != 0:
-        number = rf"({number} \pm {error})"
+def _term(term: RoundedTerm, errors: bool) -> str:
+    number = _number(rf"({term.number} \pm {term.error})" if errors and term.error else term.number)
     if term.factor == 1:
         return number
-    factor = _Printer(INNER_DIGITS + digits.inner).doprint(term.factor)
+    factor = _Printer(INNER_DIGITS + term.inner).doprint(term.factor)
     factor = rf"\left({factor}\right)" if term.factor.is_Add else factor
     return factor if number == "1" else rf"{number}\,{factor}"
 

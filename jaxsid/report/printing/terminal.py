@@ -24,25 +24,16 @@ def progress_display() -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    console = Console(stderr=True)
-    columns = (
-        SpinnerColumn("line"),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    display = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.file.isatty(),
-    )
+    console, stage = Console(stderr=True), TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn("line"), TimeElapsedColumn(), stage
+    display = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    display.disable = not console.file.isatty()
     task = display.add_task("reading the data", total=None)
     timer = threading.Timer(PATIENCE, display.start)
     timer.start()
     try:
         with on_interrupt(lambda: display.live.is_started and os.write(2, _RESET)):
-            yield lambda stage: display.update(task, description=printable(stage))
+            yield lambda name: display.update(task, description=printable(name))
     finally:
         timer.cancel()
         timer.join()

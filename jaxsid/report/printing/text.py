@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from ...formulas.expand import Summand
 from ..summary import Summary
-from .digits import ExtraDigits, constant_digits, equation_digits, quantity_digits
+from .digits import RoundedTerm, constant_digits, quantity_digits, rounded_terms
 from .notation import left_sides, quoted, readable, with_error
 from .terminal import printable
 
@@ -35,18 +35,14 @@ def describe(summary: Summary, equations: bool = True) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _wrap(text: str, indent: int = 2, first: str = "") -> str:
+def _wrap(text: str, indent: int = 2) -> str:
     def glued(name: re.Match[str]) -> str:
         # `printable` leaves no null, so nulls can keep a quoted name's words on one line.
         return name[1].replace(" ", "\0") + (" * " if name[2] else "")
 
-    return textwrap.fill(
-        re.sub(r"(`[^`]*`)(\*(?=`))?", glued, printable(text)),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * indent,
-        break_on_hyphens=False,
-    ).replace("\0", " ")
+    text = re.sub(r"(`[^`]*`)(\*(?=`))?", glued, printable(text))
+    text = textwrap.fill(text, WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
+    return text.replace("\0", " ")
 
 
 def _flow(head: str, pieces: list[str], indent: int = 2) -> str:
@@ -57,9 +53,8 @@ def _flow(head: str, pieces: list[str], indent: int = 2) -> str:
             lines[-1] += " " + piece
         else:
             lines.append(" " * indent + piece)
-    return "\n".join(
-        line.rstrip() if len(line) <= WIDTH else _wrap(line, indent + 2) for line in lines
-    )
+    lines = [line.rstrip() if len(line) <= WIDTH else _wrap(line, indent + 2) for line in lines]
+    return "\n".join(lines)
 
 
 def _listing(title: str, items: list[str]) -> list[str]:
@@ -74,27 +69,21 @@ def _system(summary: Summary, system: Mapping[str, list[Summand]], margin: str =
     velocities = summary._experiment.velocities
     lines, joined = [], []
     for state, order, terms in left_sides(system, velocities):
-        digits = equation_digits(
-            summary._expansion, velocities[state] if order == 2 else state, terms
-        )
-        signs = ["- " if term.coefficient < 0 else "+ " for term in terms]
-        pieces = [s + _term(summary, t, digits) for s, t in zip(signs, terms, strict=True)] or ["0"]
+        own = velocities[state] if order == 2 else state
+        terms = rounded_terms(summary._expansion, own, terms)
+        pieces = [("- " if term.negative else "+ ") + _term(term) for term in terms] or ["0"]
         pieces[0] = re.sub(r"^\+ |(?<=^-) ", "", pieces[0])
         head = margin + quoted(state) + "'" * order + " ="
         lines.append(_flow(head, pieces, min(cell_len(head) + 1, 20)))
-        joined += [f"{quoted(velocities[state])} = {quoted(state)}'"] if order == 2 else []
-    return lines + (
-        [] if margin else [line.replace(":", "", 1) for line in _listing("where", joined)]
-    )
+        joined += [f"{quoted(own)} = {quoted(state)}'"] * (order == 2)
+    return [*lines, _flow("where", _commas(joined))] if joined and not margin else lines
 
 
-def _term(summary: Summary, term: Summand, digits: ExtraDigits) -> str:
-    error = summary._expansion.error(term)
-    number, spread = with_error(abs(term.coefficient), error, digits.coefficients)
-    number = f"({number} ± {spread})" if error != 0 else number
+def _term(term: RoundedTerm) -> str:
+    number = f"({term.number} ± {term.error})" if term.error else term.number
     if term.factor == 1:
         return number
-    factor = readable(term.factor, digits.inner)
+    factor = readable(term.factor, term.inner)
     factor = f"({factor})" if term.factor.is_Add else factor
     if number == "1":
         return factor
@@ -125,17 +114,12 @@ def _constants(summary: Summary) -> list[str]:
 
 def _placed_terms(summary: Summary) -> list[tuple[str, Summand]]:
     """Each term with words that place it, such as x*y in z'."""
-    return [
-        (f"{_noun(term)} in {quoted(state)}" + "'" * order, term)
-        for state, order, terms in left_sides(
-            summary._expansion.terms, summary._experiment.velocities
-        )
-        for term in terms
-    ]
-
-
-def _noun(term: Summand) -> str:
-    return "the constant" if term.factor == 1 else readable(term.factor)
+    placed, velocities = [], summary._experiment.velocities
+    for state, order, terms in left_sides(summary._expansion.terms, velocities):
+        for term in terms:
+            noun = "the constant" if term.factor == 1 else readable(term.factor)
+            placed.append((f"{noun} in {quoted(state)}" + "'" * order, term))
+    return placed
 
 
 def _doubts(summary: Summary) -> list[str]:
@@ -168,11 +152,7 @@ def _noise(summary: Summary) -> list[str]:
         share = summary.relative_noise.get(state, 0)
         parts = [f"{level:.2g}"] * (level > 0 or not share) + [f"{100 * share:.2g} %"] * (share > 0)
         measured.append(f"{quoted(state)} {' and '.join(parts)}")
-    process = [
-        f"{quoted(state)} {level:.2g}"
-        for state, level in summary.process_noise.items()
-        if level > 0
-    ]
+    process = [f"{quoted(x)} {sigma:.2g}" for x, sigma in summary.process_noise.items() if sigma]
     lines = _listing("Measurement noise", measured) + _listing("Process noise, per √time", process)
     return [*lines, *map(_wrap, summary._chosen.notes)]
 
@@ -187,10 +167,9 @@ def _r_squared(skill: float) -> str:
 def _skill(summary: Summary) -> list[str]:
     if math.isnan(summary.skill):
         return []
-    source, horizon = summary._source, float(f"{summary.horizon:.3g}")
-    ahead = (
-        f"{source.calendar.unit} ahead" if source.calendar else f"ahead in {quoted(source.time)}"
-    )
+    time, calendar = summary._source.time, summary._source.calendar
+    horizon = float(f"{summary.horizon:.3g}")
+    ahead = f"{calendar.unit} ahead" if calendar else f"ahead in {quoted(time)}"
     return [_wrap(f"Forecast skill: R² = {_r_squared(summary.skill)}, {horizon:g} {ahead}")]
 
 
@@ -205,8 +184,7 @@ def _first(items: list[str]) -> list[str]:
 
 
 def _rivals(summary: Summary) -> list[str]:
-    rivals = summary.rivals
-    if not rivals:
+    if not (rivals := summary.rivals):
         return []
     own = _forms(summary)
     lines = ["Rival models (a lower score is better):", "  size         R²      score  terms"]
@@ -214,9 +192,8 @@ def _rivals(summary: Summary) -> list[str]:
         forms = _forms(one)
         changes = [f"+ {place}" for form, place in forms.items() if form not in own]
         changes += [f"- {place}" for form, place in own.items() if form not in forms]
-        changes = _first(changes) or [
-            "as above" if one is summary else "the same, constrained otherwise"
-        ]
+        unchanged = "as above" if one is summary else "the same, constrained otherwise"
+        changes = _first(changes) or [unchanged]
         score = one.score - summary.score
         score = f"{score:+.1f}" if abs(score) < 1e6 else f"{score:+.2g}"
         head = f"{one.size:6} {_r_squared(one.skill):>10} {score:>10} "
@@ -228,7 +205,5 @@ def _rivals(summary: Summary) -> list[str]:
 def _forms(summary: Summary) -> dict[str, str]:
     """Each placed term, under a key that leaves out the fitted numbers inside it."""
     number = r"(?<![\w*])[\d.]+(?:e[-+]\d+)?"
-    return {
-        re.sub(number, "", place) if term.inner else place: place
-        for place, term in _placed_terms(summary)
-    }
+    placed = _placed_terms(summary)
+    return {re.sub(number, "", place) if term.inner else place: place for place, term in placed}
