@@ -36,12 +36,11 @@ class Flag(click.Option):
         self, usage: str, help: str, parse: Callable | None = None, name: str = "", **settings: Any
     ) -> None:
         spellings = usage.split()
-        metavar = None if spellings[-1].startswith("--") else spellings.pop()
+        settings |= {"is_flag": True} if spellings[-1][0] == "-" else {"metavar": spellings.pop()}
         self.heading = settings.pop("heading", "Options")
         if parse is not None:
             settings |= dict(multiple=True, callback=lambda _, __, values: parse(values))
-        spellings += [name] if name else []
-        super().__init__(spellings, help=help, metavar=metavar, is_flag=not metavar, **settings)
+        super().__init__([*spellings, name] if name else spellings, help=help, **settings)
 
 
 def split(values: Sequence[str]) -> list[str]:

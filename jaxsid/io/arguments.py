@@ -76,7 +76,8 @@ def read_arguments(
         dim, needed = structure.dictionary.dim, structure.dictionary.inputs
         used.update(needed)
         if dim != len(states):
-            raise DataError(f"the structure has {dim} states; the data have {', '.join(states)}")
+            listed = ", ".join(states)
+            raise DataError(f"the structure has {dim} states, and the data have {listed}")
         if lacking := [name for name in needed if name not in (*sources, *spare)]:
             raise DataError(f"the structure needs the input {lacking[0]!r}; give it with inputs=")
     sources |= {name: None for name in spare if name in used}

@@ -53,7 +53,7 @@ def name_sources(system: System, inputs: Any) -> dict[str, Any]:
     if (given := by_name(inputs)) is None:
         given = dict(zip(names, _in_columns(inputs, names), strict=True))
     if lacking := [name for name in names if name not in given]:
-        raise DataError(f"the model needs the input {lacking[0]!r}; give it by inputs= (--inputs)")
+        raise DataError(f"the model needs the input {lacking[0]!r}; pass it in inputs= (--inputs)")
     # A table may hold other columns too. In a dict, another name is a slip.
     if isinstance(inputs, dict) and (unknown := sorted(set(given) - set(system.model.inputs))):
         raise DataError(f"the model has no input {unknown[0]!r}; its inputs are {names}")

@@ -86,6 +86,13 @@ def test_every_option_of_identify_has_a_flag(asked):
     assert set(asked) == set(inspect.signature(IDENTIFY).parameters)
 
 
+def test_a_value_may_begin_with_a_minus_and_may_not_be_left_out(asked):
+    assert run("identify", "data.csv", "--time").exit_code == 2
+    assert run("identify", "data.csv", "--decreasing", "-log(x)", "--missing", "-1").exit_code == 0
+    assert (asked["decreasing"], asked["missing"]) == ("-log(x)", ["-1"])
+    assert asked["hold"] is asked["dayfirst"] is asked["names"] is asked["ts"] is None
+
+
 def test_json_and_the_saved_file_are_those_of_the_chosen_rival(asked):
     result = run("identify", "data.csv", "--json", "--size", "3", "--save", "model.json")
     assert json.loads(result.stdout)["equations"]["y"] == "-0.75*y"
