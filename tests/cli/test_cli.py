@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import jaxsid
 from jaxsid import Equations
@@ -84,6 +84,13 @@ def test_every_option_of_identify_has_a_flag(asked):
     }
     assert {name: asked[name] for name in expected} == expected
     assert set(asked) == set(inspect.signature(IDENTIFY).parameters)
+
+
+def test_a_value_may_begin_with_a_minus_and_may_not_be_left_out(asked):
+    assert run("identify", "data.csv", "--time").exit_code == 2
+    assert run("identify", "data.csv", "--decreasing", "-log(x)", "--missing", "-1").exit_code == 0
+    assert (asked["decreasing"], asked["missing"]) == ("-log(x)", ["-1"])
+    assert asked["hold"] is asked["dayfirst"] is asked["names"] is asked["ts"] is None
 
 
 def test_json_and_the_saved_file_are_those_of_the_chosen_rival(asked):
@@ -221,7 +228,7 @@ def test_help_imports_nothing_heavy(folder):
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder)}
     result = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert imported.isdisjoint({"jax", "numpy", "sympy", "pandas", "matplotlib"})
 
 
