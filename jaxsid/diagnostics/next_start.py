@@ -59,10 +59,12 @@ def next_start(
         groups = model.states, model.inputs, model.names
         states, inputs, constants = ([*map(sympy.Symbol, names)] for names in groups)
         field = assemble(states, inputs, as_vector(model.expressions), (), constants)
-        for draw in drawn(model, np.nan_to_num(deviations(covariance, 2, rng))):
+        # The doubt within a model counts only where it is a likely one.
+        draws = drawn(model, np.nan_to_num(deviations(covariance, 1 + (weight > 0.1), rng)))
+        for draw in draws:
             parameters = np.tile(np.pad(draw, (0, field.field[2].shape[1] - len(draw))), (LANES, 1))
             paths.append(advance(field, parameters, starts, steps, us, np.full(len(steps), 4)))
-            weights.append(weight / 2)
+            weights.append(weight / len(draws))
     # Paths count until they leave the neighbourhood of the box, and a start is no use if all do.
     reach = 2 * np.ptp(bounds, axis=1) + 1e-300
     inside = (np.abs(np.array(paths) - bounds.mean(1)) <= reach).all(-1)

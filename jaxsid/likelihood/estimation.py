@@ -38,7 +38,7 @@ class Change(NamedTuple):
     result: Int[AnyArray, ""]
 
 
-Solve = Callable[[Filtered, Parameters], Change]
+Solve = Callable[[Filtered, Parameters], tuple[Parameters, AnyArray, AnyArray]]
 
 
 class Point(NamedTuple):

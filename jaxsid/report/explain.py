@@ -109,7 +109,7 @@ def _describe(fit: Fit, score: float, posterior: Posterior, time: str | None) ->
         score=score,
         size=size,
         warnings=warnings,
-        outliers=tuple((run, *place) for run, places in enumerate(outliers) for place in places),
+        outliers=tuple((run, row, x) for run, places in enumerate(outliers) for row, x in places),
         discovered=model.invariants[len(posterior.free.problem.space.invariants) :],
         **_noise(fit),
     )
@@ -167,8 +167,10 @@ def _alternatives(posterior: Posterior) -> tuple[Alternative, ...]:
     """A sample of the other members, and one of the first member with a remainder."""
     first, *others = posterior.members
     completed = [first._replace(values=v, covariance=c) for _, v, c in posterior.remainders]
-    shares = posterior.weights[0] * np.array([each.share for each in posterior.remainders])
-    return (*_sample(others, posterior.weights[1:]), *_sample(completed, shares))
+    # Its remainders stand for those that any member may have.
+    shares = np.array([each.share for each in posterior.remainders])
+    plain = _sample(others, posterior.weights[1:] * (1 - shares.sum()))
+    return (*plain, *_sample(completed, shares))
 
 
 def _sample(members: list[Member], weights: np.ndarray) -> Iterator[Alternative]:

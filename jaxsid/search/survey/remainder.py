@@ -21,7 +21,7 @@ from .screen import Candidate, screen
 
 
 class Completion(NamedTuple):
-    """A fit with a remainder in one equation, and its share of that fit's probability."""
+    """A fit with a remainder in one equation, and the probability of that."""
 
     share: float
     values: Values
