@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .trajectory import Trajectory
+from .records import Trajectory
 
 
 class HostTrajectory(Trajectory):

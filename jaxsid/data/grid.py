@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..numerics.any_array import AnyArray
 from .interpolation import cubic, parabola
-from .trajectory import Trajectory
+from .records import Trajectory
 
 
 class Grid(NamedTuple):

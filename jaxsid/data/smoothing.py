@@ -8,9 +8,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..numerics import kalman
-from ..numerics.variances import least_variance, rebalance
+from ..numerics.kalman import least_variance, rebalance
 from .grid import centre_and_scale, to_grid
-from .trajectory import Trajectory
+from .records import Trajectory
 
 _ITERATIONS = 20
 

@@ -8,8 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..data.grid import Grid, to_grid
+from ..data.records import Trajectory
 from ..data.smoothing import smooth
-from ..data.trajectory import Trajectory
 from ..models.dictionary import AbstractDictionary
 
 # The variance given to a value that was not measured, in units of the noise.

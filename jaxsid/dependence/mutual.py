@@ -14,9 +14,8 @@ from scipy.special import digamma
 
 from ..numerics.errors import DataError
 from .entropy import check_count, check_neighbours, entropy_of_ranks
-from .neighbours import neighbour_radii
+from .neighbours import count_within, neighbour_radii
 from .ranks import Ranked, as_columns, invert, rank_columns, take
-from .sweep import count_within
 
 
 class LagScan(NamedTuple):

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
+from ..data.records import Trajectory
 from ..data.smoothing import smooth
-from ..data.trajectory import Trajectory
 from ..models.dictionary import AbstractDictionary
 from ..numerics.errors import DataError
 from .entropy import dependence

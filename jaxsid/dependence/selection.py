@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from ..data.trajectory import Trajectory
+from ..data.records import Trajectory
 from ..models.dictionary import AbstractDictionary
 from ..numerics.errors import DataError
 from ..numerics.least_squares import column_norms, compress, matmul, solve_triangle

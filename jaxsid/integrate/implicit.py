@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optimistix
 
+from ..numerics.derivatives import solve_dense
 from ..numerics.factorisations import inverse
-from ..numerics.implicit import solve_dense
 from ..numerics.least_squares import matmul
 
 # For each stage: its time, the weight of ∂f/∂t, and those of the earlier stages in the state and

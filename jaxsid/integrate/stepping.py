@@ -12,14 +12,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..numerics.derivatives import without_gradient
 from ..numerics.errors import DataError
-from ..numerics.implicit import without_gradient
 from ..numerics.status import Result
-from .controller import Predictive, following
+from .controllers import Predictive, Watchdog, following
 from .implicit import Rosenbrock
 from .projection import Projecting
 from .scales import Scales, State, Time, least_share
-from .watchdog import Watchdog
 
 MAX_STEPS = 16**5
 

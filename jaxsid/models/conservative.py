@@ -1,17 +1,20 @@
 """A field that keeps given quantities constant."""
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
 from .dictionary import AbstractDictionary, as_function, scalar, variable_names
-from .directions import skew_directions
 from .structure import AbstractStructure, checked, initial_coefficients
 
 
@@ -71,3 +74,38 @@ def gradients(quantities: Sequence[Any], x: Float[Array, " dim"]) -> Float[Array
     """The gradient of each quantity at x."""
     rows = [jax.grad(scalar, argnums=1)(quantity, x) for quantity in quantities]
     return jnp.array(rows, x.dtype).reshape(len(rows), x.size)
+
+
+def skew_directions(gradients: Any) -> Any:
+    """(k, dim) gradients → (dim, C(dim, k + 1)) fields that are orthogonal to them all.
+
+    Each is the generalised cross product of the gradients within k + 1 of the coordinates, taken in
+    lexicographic order. For k = 0 they are the unit vectors, and for k = 1 the E_ij ∇η with i < j.
+    Wherever the gradients are independent, the fields span all that is orthogonal to them.
+    Only indexing and arithmetic are used, so the gradients may be object arrays of formulas too.
+    """
+    count, dim = gradients.shape
+    if count == 0:
+        # An empty product, which gives ones of the argument's own kind.
+        return np.eye(dim, dtype=int) * gradients.prod(axis=0)
+    # The determinants of the first `row` gradients, on every set of as many coordinates.
+    minors = gradients[0]
+    for row in range(1, count):
+        sets, rests = _expansion(dim, row + 1)
+        terms = gradients[row][sets] * minors[rests]
+        signed = (terms[:, place] * (-1) ** (row + place) for place in range(row + 1))
+        minors = functools.reduce(operator.add, signed)
+    sets, rests = _expansion(dim, count + 1)
+    signs, index = np.zeros((2, dim, len(sets)), int)
+    columns = np.arange(len(sets))[:, None]
+    signs[sets, columns] = (-1) ** np.arange(count + 1)
+    index[sets, columns] = rests
+    return minors[index] * signs
+
+
+def _expansion(dim: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every set of `size` coordinates, and its place among the smaller sets without each member."""
+    places = {rest: i for i, rest in enumerate(itertools.combinations(range(dim), size - 1))}
+    sets = list(itertools.combinations(range(dim), size))
+    rests = [[places[each[:i] + each[i + 1 :]] for i in range(size)] for each in sets]
+    return np.array(sets, int).reshape(-1, size), np.array(rests, int).reshape(-1, size)

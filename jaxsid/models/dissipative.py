@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..numerics.errors import DataError
-from .conservative import as_quantities, count_directions, gradients, values
+from .conservative import as_quantities, count_directions, gradients, skew_directions, values
 from .dictionary import AbstractDictionary, scalar
-from .directions import damping_directions, skew_directions
 from .structure import AbstractStructure, initial_coefficients
 
 
@@ -102,6 +101,22 @@ class Metriplectic(AbstractIrreversible):
     @property
     def decreasing(self) -> Callable[[Array], Array]:
         return lambda x: -scalar(self.entropy, x)
+
+
+def damping_directions(decreasing_gradient: Any, invariant_gradients: Any) -> Any:
+    """(dim,) ∇V and (k, dim) gradients → (dim, n²) fields −v (v·∇V), which never raise V.
+
+    The v are the n `skew_directions` of the invariants, then the sums of their pairs, then the
+    differences. With no invariant these are e_i, e_i + e_j and e_i − e_j.
+    """
+    basis = skew_directions(invariant_gradients)
+    size = basis.shape[1]
+    left, right = np.triu_indices(size, 1)
+    first = np.concatenate([np.arange(size), left, left])
+    second = np.concatenate([np.arange(size), right, right])
+    signs = np.repeat([0, 1, -1], [size, left.size, left.size])
+    vectors = basis[:, first] + basis[:, second] * signs
+    return -vectors * (vectors * decreasing_gradient[:, None]).sum(axis=0)
 
 
 def _counts(dim: int, invariants: int) -> tuple[int, int]:

@@ -13,12 +13,11 @@ from jaxtyping import Array, Complex, Float, Inexact
 
 from ..data.arrays import as_floats
 from ..formulas.evaluate import evaluate
-from ..numerics.derivatives import derived_as, length
+from ..numerics.derivatives import derived_as, differentiable_eigenpairs, length
 from ..numerics.errors import DataError
-from ..numerics.exponential import exponential
 from ..numerics.factorisations import eig, svd
-from ..numerics.implicit import differentiable_eigenpairs
 from ..numerics.least_squares import column_norms, matmul
+from ..numerics.small import exponential
 from .conservative import Conservative, gradients
 from .dictionary import AbstractDictionary, Dictionary
 from .equations import Equations

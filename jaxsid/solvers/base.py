@@ -12,8 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..models.base import AbstractModel, Prior
 from ..models.unstructured import Unstructured
-from ..numerics.derivatives import derived_as, length
-from ..numerics.implicit import differentiable_minimum, pseudo_inverse
+from ..numerics.derivatives import derived_as, differentiable_minimum, length, pseudo_inverse
 from ..numerics.least_squares import column_norms, matmul, side_by_side, solve_triangle
 from ..numerics.status import Result, is_ok
 from .linearised import linearise, minimise_misfit, residuals

@@ -8,22 +8,21 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from ..data.grid import Grid, centre_and_scale, to_grid
+from ..data.records import Trajectory
 from ..data.smoothing import smooth
-from ..data.trajectory import Trajectory
 from ..likelihood.estimation import Bounds, Estimate, Point, StateSpace
 from ..likelihood.field import ModelField
 from ..likelihood.noise import Noise
 from ..likelihood.observation import Observation
 from ..models.base import AbstractModel
-from ..numerics.derivatives import length, not_differentiable
+from ..numerics.derivatives import length, not_differentiable, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
-from ..numerics.implicit import without_gradient
+from ..numerics.kalman import least_variance
 from ..numerics.least_squares import matmul, solve_triangle
 from ..numerics.status import Result
-from ..numerics.variances import least_variance
 from .base import AbstractRegression, AbstractSolver, Model, Regression, Solution
-from .best_subset import BestSubset
+from .regressions import BestSubset
 
 # After this many rounds of a few steps each, the terms stay as they are.
 _ROUNDS, _STEPS_A_ROUND = 12, 4

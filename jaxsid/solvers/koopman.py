@@ -5,14 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..data.derivatives import Derivatives
-from ..data.trajectory import Trajectory
+from ..data.records import Derivatives, Trajectory
 from ..models.dictionary import AbstractDictionary
 from ..models.koopman import Koopman
 from ..models.structure import checked
-from ..numerics.derivatives import not_differentiable
+from ..numerics.derivatives import differentiable_minimum, not_differentiable, pseudo_inverse
 from ..numerics.errors import DataError
-from ..numerics.implicit import differentiable_minimum, pseudo_inverse
 from ..numerics.least_squares import column_norms, compress, matmul
 from .samples import as_samples
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..models.base import AbstractModel
+from ..numerics.derivatives import without_gradient
 from ..numerics.gauss_newton import GaussNewton
-from ..numerics.implicit import without_gradient
 from ..numerics.least_squares import column_norms, matmul, rank_tolerance, solve_triangle
 from ..numerics.status import Result
 from .samples import Samples

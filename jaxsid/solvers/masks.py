@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool
 from ..models.base import AbstractModel
 from ..models.structure import AbstractStructure
 from ..models.unstructured import Unstructured
+from ..numerics.derivatives import pseudo_inverse
 from ..numerics.errors import DataError
-from ..numerics.implicit import pseudo_inverse
 from ..numerics.least_squares import column_norms, explained, rank_tolerance
 from .samples import Samples, as_samples
 

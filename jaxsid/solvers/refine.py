@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike
 from ..data.arrays import as_columns, as_floats
 from ..data.grid import centre_and_scale, to_grid
 from ..data.interpolation import nearest
-from ..data.trajectory import Trajectory
+from ..data.records import Trajectory
 from ..likelihood.estimation import Bounds, Estimate, Point, StateSpace, between
 from ..likelihood.field import ModelField
 from ..likelihood.filter import Filtered
@@ -22,10 +22,9 @@ from ..likelihood.flow import Flow
 from ..likelihood.noise import Noise
 from ..likelihood.observation import Observation
 from ..models.base import AbstractModel
-from ..numerics.derivatives import not_differentiable
+from ..numerics.derivatives import not_differentiable, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
-from ..numerics.implicit import without_gradient
 from ..numerics.status import Result
 from .base import Model, Solution
 

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ..data.derivatives import Derivatives
-from ..data.trajectory import Trajectory
-from ..numerics.devices import AnyMesh, divide, divided
+from ..data.records import Derivatives, Trajectory
+from ..numerics.batches import AnyMesh, divide, divided
 from ..numerics.least_squares import compress
 
 # Samples to a QR. It bounds the memory of a long record, and keeps each block in the cache.

@@ -1,4 +1,4 @@
-"""What the solvers of De Vuyst and Villon (2019) share: fits of the form Σ φ_m(x) A_m ∇η(x)."""
+"""Fits of the form Σ φ_m(x) A_m ∇η(x), and section 3 of De Vuyst and Villon (2019): one A."""
 
 import functools
 from typing import Any, ClassVar, NamedTuple
@@ -10,8 +10,10 @@ from jaxtyping import Array, Float
 from ..models.conservative import Conservative, gradients
 from ..numerics.errors import DataError
 from ..numerics.least_squares import matmul, side_by_side
-from .base import AbstractSolver
-from .samples import Samples
+from ..numerics.lyapunov import skew_least_squares
+from ..numerics.status import Result
+from .base import AbstractSolver, Solution
+from .samples import Samples, as_samples
 
 
 class AbstractSkewSolver(AbstractSolver):
@@ -98,3 +100,21 @@ def skew_matrix(upper: Float[Array, " pairs"], dim: int) -> Float[Array, "dim di
 def above_diagonal(matrix: Float[Array, "dim dim"]) -> Float[Array, " pairs"]:
     """The inverse of `skew_matrix`."""
     return matrix[np.triu_indices(len(matrix), 1)]
+
+
+class Lyapunov(AbstractSkewSolver):
+    """Fit f = φ A ∇η by one Lyapunov equation, where φ is the dictionary's first term.
+
+    That term is 1 in every polynomial dictionary. The other terms get zero. `.stats` holds `A`.
+    """
+
+    def solve(self, model: Any, data: Any, mask: Array) -> Solution:
+        self.check(model)
+        samples = as_samples(data)
+        features, targets = products(model, samples)
+        matrix, result = skew_least_squares(features[:, 0], targets)
+        result = jnp.where(samples.count > 0, result, Result.nonfinite)
+        upper = above_diagonal(matrix)
+        coefficients = jnp.pad(upper[None], ((0, model.dictionary.size - 1), (0, 0)))
+        coefficients = jnp.where(result == Result.nonfinite, jnp.nan, coefficients)
+        return Solution(model.with_parameters(coefficients), result, {"A": matrix})

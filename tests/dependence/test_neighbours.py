@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
-from jaxsid.dependence.neighbours import STRIPS_FROM, neighbour_radii
+from jaxsid.dependence.neighbours import (
+    COUNTED_TOGETHER,
+    STRIPS_FROM,
+    count_within,
+    neighbour_radii,
+    strip_radii,
+)
 from jaxsid.dependence.ranks import as_columns, rank_columns
-from jaxsid.dependence.strips import strip_radii
-from jaxsid.dependence.sweep import COUNTED_TOGETHER, count_within
 
 radii_of = jax.jit(neighbour_radii, static_argnums=1)
 strips_of = jax.jit(strip_radii, static_argnums=(2, 3))

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import jaxsid
 from jaxsid import Conservative, DataError, Dictionary, Dissipative, Metriplectic, Polynomial
 from jaxsid.formulas.tracing import to_expression
-from jaxsid.models.directions import damping_directions, skew_directions
+from jaxsid.models.conservative import skew_directions
+from jaxsid.models.dissipative import damping_directions
 
 pytestmark = pytest.mark.usefixtures("x64")
 x, y, z = sympy.symbols("x y z")

@@ -11,7 +11,7 @@ import scipy.linalg
 
 import jaxsid
 from jaxsid.numerics import factorisations
-from jaxsid.numerics.exponential import exponential
+from jaxsid.numerics.small import exponential
 
 pytestmark = pytest.mark.usefixtures("x64")
 MATRICES = np.random.default_rng(0).normal(size=(7, 19, 12, 12))

@@ -1,11 +1,14 @@
-"""Noisy states at known times."""
+"""The two forms of a record, noisy states at known times and derivatives, and batches of them."""
 
-from typing import Any, Self
+import operator
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.any_array import AnyArray
 from ..numerics.errors import DataError
@@ -85,3 +88,62 @@ def _join(ts: Any, xs: Any, us: Any, mask: Any) -> tuple[Any, ...]:
             raise DataError(f"every run must have the same columns in {name}")
         fields.append(None if parts[0] is None else jnp.concatenate(parts))
     return (*fields, np.repeat(np.arange(len(runs)), [len(run.ts) for run in runs]))
+
+
+class Derivatives(eqx.Module):
+    """States `xs` and derivatives `dxs`, with inputs `us`. Rows outside `mask` are ignored."""
+
+    xs: Float[Array, "*batch samples dim"]
+    dxs: Float[Array, "*batch samples dim"]
+    us: Float[Array, "*batch samples inputs"] | None
+    mask: Bool[Array, "*batch samples"] | None
+
+    def __init__(self, xs: Any, dxs: Any, us: Any = None, mask: Any = None) -> None:
+        xs, dxs = as_floats("xs", xs), as_floats("dxs", dxs)
+        if xs.shape != dxs.shape or xs.ndim == 0 or xs.size == 0:
+            raise DataError(
+                f"xs has shape {xs.shape} and dxs {dxs.shape}; both must be (samples, dim), "
+                "with at least one sample"
+            )
+        rows = xs.shape[:-1] or xs.shape
+        self.xs, self.dxs = as_columns("xs", xs, rows), as_columns("dxs", dxs, rows)
+        self.us = None if us is None else as_columns("us", us, rows)
+        self.mask = None if mask is None else as_mask(mask, rows)
+
+
+Record = TypeVar("Record", Derivatives, Trajectory)
+
+
+def stack_records(records: Sequence[Record]) -> Record:
+    """A batch for `fit_many`. Short records repeat their last row, masked out."""
+    if not records:
+        raise DataError("there are no records to stack")
+    samples = max(len(record.xs) for record in records)
+    padded = [_pad(record, samples) for record in records]
+    forms = {
+        (jax.tree.structure(record), *(leaf.shape for leaf in jax.tree.leaves(record)))
+        for record in padded
+    }
+    if len(forms) > 1:
+        raise DataError(
+            "records must be of one kind, with the same states and inputs, to be stacked"
+        )
+    return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *padded)
+
+
+def _pad(record: Any, samples: int) -> Any:
+    # On the host, since JAX would compile a padding for every length.
+    length = len(record.xs)
+    timed = isinstance(record, Trajectory)
+    defaults = {"mask": np.ones(record.xs.shape if timed else length, bool)}
+    if timed:
+        defaults["run"] = np.zeros(length, int)
+    for name, default in defaults.items():
+        if getattr(record, name) is None:
+            record = eqx.tree_at(
+                operator.attrgetter(name), record, default, is_leaf=lambda leaf: leaf is None
+            )
+    rows = np.minimum(np.arange(samples), length - 1)
+    record = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], record)
+    record.mask[length:] = False
+    return record
