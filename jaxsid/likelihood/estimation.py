@@ -16,11 +16,11 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ..data.grid import Grid
 from ..numerics.any_array import AnyArray
+from ..numerics.derivatives import differentiable_rest, newton_step
 from ..numerics.gauss_newton import GaussNewton, Minimum
-from ..numerics.implicit import differentiable_rest, newton_step
+from ..numerics.kalman import rebalance
 from ..numerics.least_squares import matmul, solve_triangle
 from ..numerics.small import largest
-from ..numerics.variances import rebalance
 from .field import AbstractField, Parameters
 from .filter import Filter, Filtered, SmoothedPath
 from .noise import MEASUREMENT, Noise, Signal

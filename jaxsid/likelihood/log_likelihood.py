@@ -11,12 +11,11 @@ from jaxtyping import Array, Float
 from ..data.arrays import as_floats
 from ..data.grid import centre_and_scale, to_grid
 from ..data.interpolation import nearest
-from ..data.trajectory import Trajectory
+from ..data.records import Trajectory
 from ..models.base import AbstractModel
-from ..numerics.derivatives import derived_as
+from ..numerics.derivatives import derived_as, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
-from ..numerics.implicit import without_gradient
 from .estimation import Estimate, Point, StateSpace
 from .field import ModelField
 from .noise import Noise, Signal

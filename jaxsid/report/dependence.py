@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from ..data.experiment import Experiment
-from ..data.trajectory import Trajectory
+from ..data.records import Trajectory
 from ..dependence.ranking import rank_terms
 from ..io.arguments import read_arguments
 from ..io.knowledge import Formula, symbol_names, whole_number

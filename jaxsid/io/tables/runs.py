@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.experiment import host_record
-from ...data.trajectory import Trajectory
+from ...data.records import Trajectory
 from ...numerics.errors import DataError
 from .cells import check_size, plural
 from .columns import Column, Rows, Values, share

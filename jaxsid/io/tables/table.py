@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.trajectory import Trajectory
+from ...data.records import Trajectory
 from ...numerics.errors import DataError
 from ..frames import as_frame, frame_columns, index_columns
 from .cells import MAX_BYTES, NUMBER, PLAIN, Sheet, check_size, plural
