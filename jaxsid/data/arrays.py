@@ -32,6 +32,14 @@ def as_columns(name: str, values: Any, rows: tuple[int, ...]) -> Float[Array, "*
     return array
 
 
+def per_state(name: str, values: Any, dim: int) -> Float[Array, " dim"]:
+    """One number for each state, from as many or from one for all."""
+    array = as_floats(name, values)
+    if array.shape not in ((), (dim,)):
+        raise DataError(f"{name} has shape {array.shape}; give one number, or one for each state")
+    return jnp.broadcast_to(array, dim)
+
+
 def as_mask(values: Any, *shapes: tuple[int, ...]) -> Bool[Array, "..."]:
     """`values` as flags, in one of `shapes`."""
     mask = jnp.asarray(values, bool)

@@ -55,9 +55,7 @@ def host_record(
 
 def joined(runs: Sequence[HostTrajectory], hold: bool) -> HostTrajectory:
     """Runs on the host, end to end."""
-    ts, xs, us = (
-        np.concatenate([getattr(run, name) for run in runs], dtype=float)
-        for name in ("ts", "xs", "us")
-    )
+    fields = zip(*((run.ts, run.xs, run.us) for run in runs), strict=True)
+    ts, xs, us = (np.concatenate(parts, dtype=float) for parts in fields)
     labels = np.repeat(np.arange(len(runs)), [len(run.ts) for run in runs])
     return host_record(ts, xs, us, hold).replace(run=labels)

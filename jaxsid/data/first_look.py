@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .grid import Grid, centre_and_scale
 
 Series = Float[np.ndarray, " samples"]
+Marked = Bool[np.ndarray, " samples"]
 
 
 class FirstLook(NamedTuple):
@@ -20,7 +21,7 @@ class FirstLook(NamedTuple):
     # The measurements, with gaps and suspects interpolated.
     filled: Series
     # Values that break a smooth course.
-    suspect: Bool[np.ndarray, " samples"]
+    suspect: Marked
     scale: float
     # The variance of the noise is the first, plus the second times the square of the value.
     variance: float
@@ -32,7 +33,7 @@ class FirstLook(NamedTuple):
     # The readings at which the sensor saturates, infinite where it does not.
     limits: tuple[float, float]
     # The runs in which it is exactly zero throughout, although it moves in others.
-    steady: Bool[np.ndarray, " samples"]
+    steady: Marked
 
 
 def look_at(grid: Grid, state: int) -> FirstLook:
@@ -41,29 +42,25 @@ def look_at(grid: Grid, state: int) -> FirstLook:
     ys, suspect = grid.ys[:, state], np.zeros_like(seen)
     steady = seen & (np.bincount(run, ys != 0) == 0)[run] & ys.any()
     seen = seen & ~steady
-    variance, lowest, relative = _noise(clock[seen], ys[seen], run[seen])
+    variance, lowest, relative = _noise_levels(clock[seen], ys[seen], run[seen])
     for rows in np.split(np.flatnonzero(seen), np.flatnonzero(np.diff(run[seen])) + 1):
         suspect[rows] = _suspects(ys[rows], np.sqrt(variance))
     known = seen & ~suspect
     filled = np.where(known | steady, ys, ys[known].mean() if known.any() else 1.0)
-    for rows in (
-        np.split(np.arange(len(ys)), np.flatnonzero(grid.first)[1:]) if not known.all() else ()
-    ):
+    for rows in [] if known.all() else np.split(np.arange(len(ys)), np.flatnonzero(grid.first)[1:]):
         if (have := rows[known[rows]]).size:
             filled[rows] = np.interp(clock[rows], clock[have], ys[have])
     scale = float(centre_and_scale(ys[:, None], (known | steady)[:, None])[1][0])
     rounding, limits = _habits(ys[known], variance, scale)
     speed = _speed(clock, filled, run, variance)
-    grows = 0 < 3 * lowest < relative * np.quantile(filled**2, 0.85) < np.inf
-    fixed, relative = (
-        (lowest, relative) if grows else (variance, 0.1 * variance / np.mean(filled**2 + scale**2))
-    )
-    return FirstLook(
-        filled, suspect, scale, fixed, float(relative), rounding, speed, limits, steady
-    )
+    if 0 < 3 * lowest < relative * np.quantile(filled**2, 0.85) < np.inf:
+        variance = lowest
+    else:
+        relative = float(0.1 * variance / np.mean(filled**2 + scale**2))
+    return FirstLook(filled, suspect, scale, variance, relative, rounding, speed, limits, steady)
 
 
-def _noise(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float, float]:
+def _noise_levels(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float, float]:
     """The noise's variance overall and among the smallest values, and as a share of the largest.
 
     Each is the least that divided differences of any low order give, since the signal only adds.
@@ -88,13 +85,12 @@ def _noise(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float, float
         squares = (weights * values).sum(1) ** 2 / (weights**2).sum(1)
         sizes = (weights**2 * values**2).sum(1) / (weights**2).sum(1) + 1e-300
         small, *_, large = np.array_split(np.argsort(sizes), 3)
-        estimates.append(
-            [typical(squares), typical(squares[small]), typical(squares[large] / sizes[large])]
-        )
+        relative = squares[large] / sizes[large]
+        estimates.append([typical(squares), typical(squares[small]), typical(relative)])
     return tuple(np.min(estimates, axis=0).tolist()) if estimates else (0.0, 0.0, 0.0)
 
 
-def _suspects(ys: Series, noise: float) -> Bool[np.ndarray, " samples"]:
+def _suspects(ys: Series, noise: float) -> Marked:
     """Up to three values in nine that stand far from their trend, with nothing in between.
 
     A fast transient also goes far, but by way of intermediate values.
@@ -103,10 +99,8 @@ def _suspects(ys: Series, noise: float) -> Bool[np.ndarray, " samples"]:
         return np.zeros(len(ys), bool)
     windows = np.pad(sliding_window_view(ys, 9), ((4, 4), (0, 0)), "edge")
     # Each window is tilted about its own sample, by the median of its slopes.
-    places = (
-        np.arange(9)
-        - (np.arange(len(ys)) - np.clip(np.arange(len(ys)) - 4, 0, len(ys) - 9))[:, None]
-    )
+    rows = np.arange(len(ys))
+    places = np.arange(9) - (rows - np.clip(rows - 4, 0, len(ys) - 9))[:, None]
     windows = windows - places * np.median(np.diff(windows), axis=1)[:, None]
     middle = np.sort(windows, axis=1)[:, 4]
     far = np.maximum(np.sort(np.abs(windows - middle[:, None]), axis=1)[:, 5:], 1.5 * noise)
@@ -120,10 +114,8 @@ def _suspects(ys: Series, noise: float) -> Bool[np.ndarray, " samples"]:
 
 def _speed(ts: Series, xs: Series, run: np.ndarray, noise: float) -> float:
     """The typical size of the derivative, over the shortest lag at which it stands out of noise."""
-    speed, lag = 0.0, 1
-    while (within := (run[lag:] == run[:-lag]) & (ts[lag:] > ts[:-lag])).any() or lag < min(
-        len(ts), 64
-    ):
+    speed, lag, reach = 0.0, 1, min(len(ts), 64)
+    while (within := (run[lag:] == run[:-lag]) & (ts[lag:] > ts[:-lag])).any() or lag < reach:
         if within.any():
             moved = np.mean((xs[lag:] - xs[:-lag])[within] ** 2) - 2 * noise
             speed = np.sqrt(max(moved, 0) / np.mean((ts[lag:] - ts[:-lag])[within] ** 2))
@@ -152,9 +144,7 @@ def _habits(ys: Series, variance: float, scale: float) -> tuple[float, tuple[flo
     return float(rounding), (float(low), float(high))
 
 
-def long_pauses(
-    grid: Grid, xs: Float[np.ndarray, "samples measured"]
-) -> Bool[np.ndarray, " samples"]:
+def long_pauses(grid: Grid, xs: Float[np.ndarray, "samples measured"]) -> Marked:
     """Samples after a pause in which the states, here in their own scale, may go anywhere."""
     steps = grid.steps
     usual = (steps > 0) & (steps <= np.quantile(steps[steps > 0], 0.75))

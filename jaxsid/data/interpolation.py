@@ -9,33 +9,31 @@ from ..numerics.any_array import AnyArray
 
 _NODES = 4
 
+SampleTimes = Float[AnyArray, " samples"]
+InputRows = Float[AnyArray, "samples inputs"]
+Sample = Int[AnyArray, "*times"] | int
+Interpolated = Float[AnyArray, "*times inputs"]
+Ends = tuple[AnyArray, AnyArray]
+
 
 def interpolate(
-    ts: Float[AnyArray | np.ndarray, " samples"],
-    values: Float[AnyArray | np.ndarray, "samples inputs"],
-    at: Float[AnyArray | np.ndarray | float, "*times"],
-    hold: bool = False,
-) -> Float[AnyArray, "*times inputs"]:
+    ts: SampleTimes, values: InputRows, at: Float[AnyArray | float, "*times"], hold: bool = False
+) -> Interpolated:
     """The cubic through the four samples around each time or, with `hold`, the last sample.
 
     NumPy arrays stay on the host, where a new length compiles nothing.
     """
     xp = np if all(isinstance(a, np.ndarray) for a in (ts, values, at)) else jnp
-    ts, values, at = xp.asarray(ts), xp.asarray(values), xp.asarray(at)  # type: ignore[assignment]
-    interval = xp.clip(xp.searchsorted(ts, at, side="right") - 1, 0, len(ts) - 1)  # type: ignore
+    ts, values, at = xp.asarray(ts), xp.asarray(values), xp.asarray(at)
+    interval = xp.clip(xp.searchsorted(ts, at, side="right") - 1, 0, len(ts) - 1)
     if hold:
-        return values[interval]  # type: ignore[return-value]
-    return cubic(ts, values, at, interval, 0, len(ts) - 1)  # type: ignore[arg-type]
+        return values[interval]
+    return cubic(ts, values, at, interval, 0, len(ts) - 1)
 
 
 def cubic(
-    ts: Float[AnyArray, " samples"],
-    values: Float[AnyArray, "samples inputs"],
-    at: Float[AnyArray, "*times"],
-    interval: Int[AnyArray, "*times"],
-    first: Int[AnyArray, "*times"] | int,
-    last: Int[AnyArray, "*times"] | int,
-) -> Float[AnyArray, "*times inputs"]:
+    ts: SampleTimes, values: InputRows, at: AnyArray, interval: Sample, first: Sample, last: Sample
+) -> Interpolated:
     """Lagrange's cubic around sample `interval`, using only the samples `first` to `last`."""
     xp = ts.__array_namespace__()
     lowest = xp.maximum(xp.minimum(interval - 1, last - _NODES + 1), first)
@@ -51,20 +49,13 @@ def cubic(
     return (weights[..., None] * values[nodes]).sum(-2)
 
 
-def parabola(
-    us: Float[AnyArray, "*steps 3 inputs"], share: ArrayLike
-) -> Float[AnyArray, "*steps inputs"]:
+def parabola(us: Float[AnyArray, "*times 3 inputs"], share: ArrayLike) -> Interpolated:
     """The inputs at a share of each step, from those at its start, middle and end."""
     start, middle, end = us[..., 0, :], us[..., 1, :], us[..., 2, :]
     return start + share * (end - start) + (4 * middle - 2 * start - 2 * end) * share * (1 - share)
 
 
-def hermite(
-    share: ArrayLike,
-    step: ArrayLike,
-    ends: tuple[AnyArray, AnyArray],
-    slopes: tuple[AnyArray, AnyArray],
-) -> AnyArray:
+def hermite(share: ArrayLike, step: ArrayLike, ends: Ends, slopes: Ends) -> AnyArray:
     """The cubic with these values and slopes at the ends of a step, at a share of the step."""
     rest, rise = 1 - share, ends[1] - ends[0]
     bend = rest * (step * slopes[0] - rise) - share * (step * slopes[1] - rise)

@@ -1,6 +1,5 @@
 """The two forms of a record, noisy states at known times and derivatives, and batches of them."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
@@ -111,19 +110,17 @@ class Derivatives(eqx.Module):
         self.mask = None if mask is None else as_mask(mask, rows)
 
 
-Record = TypeVar("Record", Derivatives, Trajectory)
+Record = Derivatives | Trajectory
+Form = TypeVar("Form", Derivatives, Trajectory)
 
 
-def stack_records(records: Sequence[Record]) -> Record:
+def stack_records(records: Sequence[Form]) -> Form:
     """A batch for `fit_many`. Short records repeat their last row, masked out."""
     if not records:
         raise DataError("there are no records to stack")
     samples = max(len(record.xs) for record in records)
     padded = [_pad(record, samples) for record in records]
-    forms = {
-        (jax.tree.structure(record), *(leaf.shape for leaf in jax.tree.leaves(record)))
-        for record in padded
-    }
+    forms = {(jax.tree.structure(each), *map(np.shape, jax.tree.leaves(each))) for each in padded}
     if len(forms) > 1:
         raise DataError(
             "records must be of one kind, with the same states and inputs, to be stacked"
@@ -135,14 +132,11 @@ def _pad(record: Any, samples: int) -> Any:
     # On the host, since JAX would compile a padding for every length.
     length = len(record.xs)
     timed = isinstance(record, Trajectory)
-    defaults = {"mask": np.ones(record.xs.shape if timed else length, bool)}
-    if timed:
-        defaults["run"] = np.zeros(length, int)
-    for name, default in defaults.items():
-        if getattr(record, name) is None:
-            record = eqx.tree_at(
-                operator.attrgetter(name), record, default, is_leaf=lambda leaf: leaf is None
-            )
+    if record.mask is None:
+        mask = np.ones(record.xs.shape if timed else length, bool)
+        record = eqx.tree_at(lambda old: old.mask, record, mask, is_leaf=lambda leaf: leaf is None)
+    if timed and record.run is None:
+        record = record.replace(run=np.zeros(length, int))
     rows = np.minimum(np.arange(samples), length - 1)
     record = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], record)
     record.mask[length:] = False

@@ -8,7 +8,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..numerics import kalman
-from ..numerics.kalman import least_variance, rebalance
 from .grid import centre_and_scale, to_grid
 from .records import Trajectory
 
@@ -30,9 +29,8 @@ def smooth(trajectory: Trajectory) -> Smoothed:
     centre, scale = centre_and_scale(grid.ys, grid.observed)
     unit = grid.steps.sum() / (grid.steps > 0).sum()
     ys = jnp.where(grid.observed, (grid.ys - centre) / scale, 0)
-    curves, noise = jax.vmap(_spline, (None, None, 1, 1), (1, 0))(
-        grid.steps / unit, grid.fresh, ys, grid.observed
-    )
+    splines = jax.vmap(_spline, (None, None, 1, 1), (1, 0))
+    curves, noise = splines(grid.steps / unit, grid.fresh, ys, grid.observed)
     return Smoothed(centre + scale * curves[..., 0], scale * curves[..., 1] / unit, scale * noise)
 
 
@@ -51,30 +49,20 @@ def _spline(
     roughness = h**powers / (powers * jnp.outer(factorials[::-1], factorials[::-1]))
     prior = restart * jnp.diag(jnp.array([10, 1, 1], dtype))
     measured, seen = ys[:, None] * (orders == 0), observed[:, None] & (orders == 0)
-    zeros, floor = jnp.zeros((3, 3), dtype), least_variance(jnp.ones((), dtype))
+    zeros, floor = jnp.zeros((3, 3), dtype), kalman.least_variance(jnp.ones((), dtype))
+    column, end = measured[..., None], kalman.Adjoint(zeros[0], zeros)
 
     def iterate(_count: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         levels, pace, _curve = carry
         noise = jnp.full_like(measured, levels[0])
-        _, gains = kalman.covariance_pass(
-            zeros, transition, prior + levels[1] * roughness, noise, seen
-        )
-        _, predicted = kalman.mean_pass(
-            zeros[:, :1], gains, 0 * measured[..., None], measured[..., None]
-        )
-        _, (curve, _, process, error) = kalman.smoothing_pass(
-            kalman.Adjoint(zeros[0], zeros), gains, predicted[..., 0], measured
-        )
+        disturbance = prior + levels[1] * roughness
+        _, gains = kalman.covariance_pass(zeros, transition, disturbance, noise, seen)
+        _, predicted = kalman.mean_pass(zeros[:, :1], gains, 0 * column, column)
+        curve, _, process, error = kalman.smoothing_pass(end, gains, predicted[..., 0], measured)[1]
         bent = process.mean[:, :, None] * process.mean[:, None, :]
-        levels, pace = rebalance(
-            levels,
-            pace,
-            seen=jnp.stack([(error.mean[:, 0] ** 2).sum(), (roughness * bent).sum()]),
-            expected=jnp.stack(
-                [error.variance[:, 0, 0].sum(), (roughness * process.variance).sum()]
-            ),
-            limit=100.0,
-        )
+        pulls = jnp.stack([(error.mean[:, 0] ** 2).sum(), (roughness * bent).sum()])
+        expected = jnp.stack([error.variance[:, 0, 0].sum(), (roughness * process.variance).sum()])
+        levels, pace = kalman.rebalance(levels, pace, pulls, expected, limit=100.0)
         return jnp.maximum(levels, jnp.stack([floor, floor**2])), pace, curve
 
     start = (jnp.full(2, 1e-3, dtype), jnp.zeros(2, dtype), measured)

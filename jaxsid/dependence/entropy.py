@@ -1,7 +1,6 @@
 """Copula entropy, by ranks and nearest neighbours (Ma and Sun, 2011)."""
 
 import numbers
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +11,10 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import digamma
 
-from ..numerics.batches import default_chunk, map_members
+from ..numerics.batches import Devices, default_chunk, map_members
 from ..numerics.errors import DataError
 from .neighbours import neighbour_radii
-from .ranks import Ranked, as_columns, rank_columns, take
+from .ranks import Ranked, Ranks, RankTable, as_blocks, rank_columns, take
 
 
 def copula_entropy(x: ArrayLike, k: int = 3, corrected: bool = True) -> Float[Array, ""]:
@@ -25,7 +24,7 @@ def copula_entropy(x: ArrayLike, k: int = 3, corrected: bool = True) -> Float[Ar
     is ψ(N) − ψ(k) + d·mean(log 2r). `corrected` counts only the part of each neighbourhood that
     lies inside the unit cube, which removes most of the bias. Non-finite input gives NaN.
     """
-    (x,) = as_columns(x)
+    (x,) = as_blocks(x)
     check_neighbours(k, len(x))
     if x.shape[1] == 0:
         raise DataError("x has no columns")
@@ -40,7 +39,7 @@ def dependence(
     Larger is more dependent. Each column is ranked once. A non-finite column gives NaN in its own
     row or column of the table.
     """
-    targets, candidates = as_columns(targets, candidates)
+    targets, candidates = as_blocks(targets, candidates)
     check_neighbours(k, len(targets))
     return dependence_of_ranks(rank_columns(targets, candidates), targets.shape[1], k, corrected)
 
@@ -61,11 +60,7 @@ def check_neighbours(k: int, samples: int) -> None:
 
 
 def entropy_of_ranks(
-    order: Int[Array, " samples"],
-    ranks: Int[Array, "others samples"],
-    k: int,
-    corrected: bool,
-    count: Int[Array, ""] | None = None,
+    order: Ranks, ranks: RankTable, k: int, corrected: bool, count: Int[Array, ""] | None = None
 ) -> Float[Array, ""]:
     """The copula entropy of a column that `order` sorts, together with columns of `ranks`.
 
@@ -117,10 +112,8 @@ def dependence_of_ranks(
     """`dependence` of the first `targets` columns on the others, in the ranks below `count`."""
 
     def row(order: Array) -> Array:
-        return lax.map(
-            lambda rank: -entropy_of_ranks(order, rank[None], k, corrected, count),
-            ranked.rank[targets:],
-        )
+        others = ranked.rank[targets:, None]
+        return -lax.map(lambda rank: entropy_of_ranks(order, rank, k, corrected, count), others)
 
     finite = ranked.finite[:targets, None] & ranked.finite[targets:]
     return jnp.where(finite, lax.map(row, ranked.order[:targets]), jnp.nan)
@@ -134,7 +127,7 @@ def dependence_many(
     *,
     mask: ArrayLike | None = None,
     chunk: int | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
 ) -> Float[Array, "records targets candidates"]:
     """`dependence` for each record along the first axis, `chunk` at a time on each of `devices`.
 
@@ -156,11 +149,12 @@ def dependence_many(
         check_neighbours(k, blocks[0].shape[1])
         if chunk is None:
             chunk = default_chunk(sum(block.size // max(len(block), 1) for block in blocks))
-        return map_members(_table, (blocks, mask), (k, corrected), chunk, devices).astype(dtype)
+        tables = map_members(_record_table, (blocks, mask), (k, corrected), chunk, devices)
+        return tables.astype(dtype)
 
 
-def _table(member: Any, shared: tuple[int, bool]) -> Float[Array, "targets candidates"]:
-    blocks, mask = as_columns(*member[0]), member[1]
+def _record_table(member: Any, shared: tuple[int, bool]) -> Float[Array, "targets candidates"]:
+    blocks, mask = as_blocks(*member[0]), member[1]
     (k, corrected), targets = shared, blocks[0].shape[1]
     if mask is None:
         return dependence_of_ranks(rank_columns(*blocks), targets, k, corrected)

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..data.grid import Grid, to_grid
+from ..data.interpolation import parabola
 from ..data.records import Trajectory
 from ..data.smoothing import smooth
 from ..models.dictionary import AbstractDictionary
@@ -75,12 +76,8 @@ def _inputs_amid_two_steps(grid: Grid) -> Float[Array, "samples inputs"]:
     """The inputs halfway from the last sample but one, on the parabola of the longer step."""
     earlier, later = jnp.roll(grid.steps, 1)[:, None], grid.steps[:, None]
     in_later = later >= earlier
-    start, middle, end = jnp.unstack(
-        jnp.where(in_later[..., None], grid.us, jnp.roll(grid.us, 1, 0)), axis=1
-    )
-    # From −1 at the start of that step to 1 at its end.
-    place = jnp.where(in_later, -earlier / later, later / earlier)
-    return middle + place * (end - start) / 2 + place**2 * ((start + end) / 2 - middle)
+    us = jnp.where(in_later[..., None], grid.us, jnp.roll(grid.us, 1, 0))
+    return parabola(us, (1 + jnp.where(in_later, -earlier / later, later / earlier)) / 2)
 
 
 def _gaps(grid: Grid) -> Float[Array, "samples dim"]:

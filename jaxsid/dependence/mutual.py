@@ -15,7 +15,7 @@ from scipy.special import digamma
 from ..numerics.errors import DataError
 from .entropy import check_count, check_neighbours, entropy_of_ranks
 from .neighbours import count_within, neighbour_radii
-from .ranks import Ranked, as_columns, invert, rank_columns, take
+from .ranks import Ranked, RankTable, as_blocks, positions, rank_columns, take
 
 
 class LagScan(NamedTuple):
@@ -38,7 +38,7 @@ def mutual_information(
     in all of them. The first count is k unless distances tie. Non-finite input gives NaN.
     """
     ranked, starts = rank_triple(x, y, given, k)
-    return _mutual_information(ranked, starts, k)
+    return _informations(ranked, starts, 1, k)[0]
 
 
 def transfer_entropy(
@@ -66,7 +66,7 @@ def rank_triple(
     x: ArrayLike, y: ArrayLike, given: ArrayLike | None, k: int
 ) -> tuple[Ranked, tuple[int, int]]:
     """The ranks of the columns of x, y and `given`, and the rows at which y and `given` begin."""
-    blocks = as_columns(x, y, given)
+    blocks = as_blocks(x, y) if given is None else as_blocks(x, y, given)
     check_neighbours(k, len(blocks[0]))
     x_width, y_width = blocks[0].shape[1], blocks[1].shape[1]
     if not x_width or not y_width:
@@ -74,18 +74,16 @@ def rank_triple(
     return rank_columns(*blocks), (x_width, x_width + y_width)
 
 
-def information_about(
-    y: Int[Array, "y samples"], given: Int[Array, "given samples"], k: int
-) -> Callable[[Int[Array, "x samples"]], Float[Array, ""]]:
+def information_about(y: RankTable, given: RankTable, k: int) -> Callable[[RankTable], Array]:
     """The map from the ranks of x to I(x; y | given), with the part that lacks x computed once."""
 
     def entropy(ranks: Array) -> Array:
-        return entropy_of_ranks(invert(ranks[0]), ranks[1:], k, corrected=True)
+        return entropy_of_ranks(positions(ranks[0]), ranks[1:], k, corrected=True)
 
     if len(given) == 0:
         without_x = entropy(y)
         return lambda x: without_x + entropy(x) - entropy(jnp.concatenate([x, y]))
-    order = invert(given[0])
+    order = positions(given[0])
 
     # Batched, every member would run the longest search, with gathers in place of slices.
     @sequential_vmap
@@ -101,18 +99,12 @@ def information_about(
     return lambda x: estimate(order, x, y, given[1:])
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _mutual_information(ranked: Ranked, starts: tuple[int, int], k: int) -> Float[Array, ""]:
-    x, y, given = jnp.split(ranked.rank, starts)
-    return jnp.where(ranked.finite.all(), information_about(y, given, k)(x), jnp.nan)
-
-
 def _transfer_entropies(
     source: ArrayLike, target: ArrayLike, lags: range, history: int, k: int
 ) -> Float[Array, " lags"]:
     check_count("history", history, least=0)
     check_count("k", k)
-    source, target = as_columns(source, target)
+    source, target = as_blocks(source, target)
     first = max(lags[-1], history)
     if len(target) <= first + k:
         raise DataError(
@@ -122,10 +114,10 @@ def _transfer_entropies(
     if not source.shape[1] or not target.shape[1]:
         raise DataError("the source and the target need at least one column each")
     with jax.enable_x64(True):
-        ranked = rank_columns(
-            _delayed(source, lags, first), _delayed(target, range(history + 1), first)
-        )
-    return _scan_sources(ranked, len(lags), source.shape[1], target.shape[1], k)
+        targets = _delayed(target, range(history + 1), first)
+        ranked = rank_columns(_delayed(source, lags, first), targets)
+    sources = len(lags) * source.shape[1]
+    return _informations(ranked, (sources, sources + target.shape[1]), len(lags), k)
 
 
 @partial(jax.jit, static_argnums=(1, 2))
@@ -137,11 +129,11 @@ def _delayed(
     return series[rows].reshape(len(rows), -1)
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _scan_sources(
-    ranked: Ranked, lags: int, source_width: int, target_width: int, k: int
-) -> Float[Array, " lags"]:
-    split = lags * source_width
-    sources, present, past = jnp.split(ranked.rank, (split, split + target_width))
-    values = lax.map(information_about(present, past, k), sources.reshape(lags, source_width, -1))
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _informations(
+    ranked: Ranked, starts: tuple[int, int], count: int, k: int
+) -> Float[Array, " count"]:
+    """I(x; y | given) for `count` variables x, whose ranks come before the `starts` of the rest."""
+    xs, y, given = jnp.split(ranked.rank, starts)
+    values = lax.map(information_about(y, given, k), xs.reshape(count, -1, xs.shape[1]))
     return jnp.where(ranked.finite.all(), values, jnp.nan)

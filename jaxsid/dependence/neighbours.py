@@ -7,17 +7,22 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from .ranks import invert, take
+from .ranks import Ranks, positions, take
 
 # The sweep's code grows as k², so above this every point is searched on its own.
 LARGEST_SWEPT_K = 10
 # From here on, sorting each strip costs less than it saves.
 STRIPS_FROM = 30_000
+# A block stays in the cache, and is swept only as far as its own largest radius.
+COUNTED_TOGETHER = 2048
+# The width of a strip's core, in halos.
+CORE = 4
+
+# Which of the points are not padding, or None for all.
+Real = Bool[Array, " samples"] | None
 
 
-def neighbour_radii(
-    others: list[Int[Array, " samples"]], k: int, real: Bool[Array, " samples"] | None = None
-) -> Int[Array, " samples"]:
+def neighbour_radii(others: list[Ranks], k: int, real: Real = None) -> Ranks:
     """The Chebyshev distance from each point (i, others[0][i], …) to its k-th neighbour.
 
     Each of `others` is a permutation of the positions i: a column's ranks, in the order of the
@@ -37,23 +42,17 @@ def neighbour_radii(
     if samples >= STRIPS_FROM and 2 * CORE * halo < samples:
         radii = strip_radii(ranks, radii, k, halo, real)
         # Where a sparse cloud surrounds a dense ridge, the cloud's radii outgrow the halo.
-        radii = lax.cond(
-            (radii == 0).mean() > 60 / halo,
-            lambda: strip_radii(ranks, radii, k, 4 * halo, real),
-            lambda: radii,
-        )
+        outgrown = (radii == 0).mean() > 60 / halo
+        wider = functools.partial(strip_radii, ranks, k=k, halo=4 * halo, real=real)
+        radii = lax.cond(outgrown, wider, lambda radii: radii, radii)
     else:
-        narrow = [narrowed(column) for column in others]
-        found, certain = sweep(
-            None, narrow, k, far=samples, limit=samples, stragglers=samples // 256
-        )
+        narrow = [_narrowed(column) for column in others]
+        found, certain = _sweep(None, narrow, k, samples, samples, stragglers=samples // 256)
         radii = jnp.where(certain, found, radii)
     return _search_singly(others, radii, k)
 
 
-def _search_singly(
-    others: list[Int[Array, " samples"]], radii: Int[Array, " samples"], k: int
-) -> Int[Array, " samples"]:
+def _search_singly(others: list[Ranks], radii: Ranks, k: int) -> Ranks:
     """Fill in the radii that are 0, searching outwards from each of those points."""
     samples = radii.size
     long = samples >= STRIPS_FROM and k <= LARGEST_SWEPT_K
@@ -61,7 +60,7 @@ def _search_singly(
     group, stride = (4, 512) if long else (16, 64)
     padded = [jnp.pad(column, stride, constant_values=-samples) for column in others]
     steps = jnp.arange(stride, dtype=jnp.int32)
-    windows = jax.vmap(window, (None, 0, None))
+    windows = jax.vmap(_window, (None, 0, None))
     missing_so_far = jnp.cumsum(radii == 0, dtype=jnp.int32)
     missing = missing_so_far[-1]
 
@@ -81,23 +80,22 @@ def _search_singly(
             offset, nearest = search
             after = distances(points + offset, offset + steps)
             before = distances(points - offset - stride + 1, offset + steps[::-1])
-            fresh = _thin([after, before], k) if long else [after, before]
+            fresh = _lane_minima([after, before], k) if long else [after, before]
             return offset + stride, _smallest(jnp.hstack([nearest, *fresh]), k)
 
-        _, nearest = lax.while_loop(
-            lambda search: search[1][:, -1].max() > search[0],
-            widen,
-            (jnp.int32(1), jnp.full((group, k), samples, jnp.int32)),
-        )
+        start = jnp.int32(1), jnp.full((group, k), samples, jnp.int32)
+        _, nearest = lax.while_loop(lambda search: search[1][:, -1].max() > search[0], widen, start)
         return done + group, radii.at[points].set(nearest[:, -1])
 
     return lax.while_loop(lambda state: state[0] < missing, settle_group, (jnp.int32(0), radii))[1]
 
 
-def _thin(blocks: list[Int[Array, "points stride"]], k: int) -> list[Int[Array, "points lanes"]]:
+def _lane_minima(
+    blocks: list[Int[Array, "points stride"]], k: int
+) -> list[Int[Array, "points lanes"]]:
     """Fewer candidates that still hold the k smallest: those of each lane, found by insertion."""
     pieces = [piece for block in blocks for piece in jnp.split(block, 16, axis=1)]
-    return functools.reduce(insert, pieces, [jnp.full_like(pieces[0], 2**29)] * k)
+    return functools.reduce(_insert, pieces, [jnp.full_like(pieces[0], 2**29)] * k)
 
 
 def _smallest(values: Int[Array, "points candidates"], k: int) -> Int[Array, "points k"]:
@@ -108,17 +106,7 @@ def _smallest(values: Int[Array, "points candidates"], k: int) -> Int[Array, "po
     return ceiling - lax.bitcast_convert_type(largest, jnp.int32)
 
 
-# The width of a strip's core, in halos.
-CORE = 4
-
-
-def strip_radii(
-    others: list[Int[Array, " samples"]],
-    radii: Int[Array, " samples"],
-    k: int,
-    halo: int,
-    real: Bool[Array, " samples"] | None,
-) -> Int[Array, " samples"]:
+def strip_radii(others: list[Ranks], radii: Ranks, k: int, halo: int, real: Real) -> Ranks:
     """Fill in those of `radii` that are 0, where the neighbours lie within about `halo`.
 
     The first coordinate is the position. It is cut into strips, each widened by `halo` on both
@@ -132,48 +120,38 @@ def strip_radii(
     filler = 2 * samples
     second = others[0] if real is None else jnp.where(real, others[0], filler)
     second = jnp.pad(second, (halo, strips * core - samples + halo), constant_values=filler)
-    position_of = invert(others[0])
+    position_of = positions(others[0])
 
     def one(begin: Array) -> tuple[Array, Array]:
-        leading = lax.sort(window(second, begin, core + 2 * halo), is_stable=False)
+        leading = lax.sort(_window(second, begin, core + 2 * halo), is_stable=False)
         position = take(position_of, jnp.minimum(leading, samples - 1))
         inside = position - begin
         wanted = (leading < filler) & (inside >= 0) & (inside < core) & (take(radii, position) == 0)
         # The distance to the nearest point that the strip leaves out.
         left = jnp.where(begin > halo, inside + halo + 1, samples)
         right = jnp.where(begin + core + halo < samples, core + halo - inside, samples)
-        found, certain = sweep(
-            leading,
-            [position, *(take(column, position) for column in others[1:])],
-            k,
-            far=filler + 1,
-            limit=jnp.where(wanted, jnp.minimum(left, right), -1),
-            stragglers=halo // 64,
-        )
+        limit = jnp.where(wanted, jnp.minimum(left, right), -1)
+        columns = [position, *(take(column, position) for column in others[1:])]
+        found, certain = _sweep(leading, columns, k, filler + 1, limit, stragglers=halo // 64)
         return jnp.where(certain, position, samples), found
 
     position, found = lax.map(one, core * jnp.arange(strips, dtype=jnp.int32))
     return radii.at[position.ravel()].set(found.ravel(), mode="drop", wrap_negative_indices=False)
 
 
-# A block stays in the cache, and is swept only as far as its own largest radius.
-COUNTED_TOGETHER = 2048
-
-
-def window(values: Int[Array, " size"], start: Array, length: int) -> Int[Array, " length"]:
+def _window(values: Int[Array, " size"], start: Array, length: int) -> Int[Array, " length"]:
     """`values[start : start + length]`, for a traced start that is not negative."""
     return lax.dynamic_slice(values, (start,), (length,), allow_negative_indices=False)
 
 
-def sweep(
-    leading: Int[Array, " points"] | None,
-    others: list[Int[Array, " points"]],
+def _sweep(
+    leading: Ranks | None,
+    others: list[Ranks],
     k: int,
-    *,
     far: int,
-    limit: Int[Array, " points"] | int,
+    limit: Ranks | int,
     stragglers: int,
-) -> tuple[Int[Array, " points"], Bool[Array, " points"]]:
+) -> tuple[Ranks, Bool[Array, " points"]]:
     """Chebyshev distances to the k-th neighbour, and which of them are certain.
 
     The points are in the order of the coordinate `leading`; None stands for 0, 1, 2, …. Each point
@@ -189,7 +167,7 @@ def sweep(
     padded = [jnp.pad(column, margin, constant_values=-far) for column in columns]
 
     def apart(column: int, offset: Array) -> Array:
-        return jnp.abs(window(padded[column], margin + offset, points) - columns[column])
+        return jnp.abs(_window(padded[column], margin + offset, points) - columns[column])
 
     def nearest_unseen(offset: Array) -> Array:
         if leading is None:
@@ -208,7 +186,7 @@ def sweep(
                 distance = (first + step).astype(dtype)
                 for column in range(len(columns)):
                     distance = jnp.maximum(distance, apart(column, offset))
-                nearest = insert(nearest, distance)
+                nearest = _insert(nearest, distance)
         return first + unroll, nearest
 
     # A list, since one stacked array would keep XLA from vectorising the insertion.
@@ -218,25 +196,23 @@ def sweep(
     return radius.astype(jnp.int32), radius <= jnp.minimum(nearest_unseen(offset), limit)
 
 
-def narrowed(ranks: Int[Array, " points"]) -> Int[Array, " points"]:
+def _narrowed(ranks: Ranks) -> Ranks:
     """In 16 bits where twice the range fits, which doubles the lanes of each vector instruction."""
     return ranks.astype(jnp.int16 if 2 * ranks.size < jnp.iinfo(jnp.int16).max else jnp.int32)
 
 
-def count_within(
-    others: list[Int[Array, " points"]], radii: Int[Array, " points"]
-) -> Int[Array, " points"]:
+def count_within(others: list[Ranks], radii: Ranks) -> Ranks:
     """How many others lie closer to each point (i, others[0][i], …) than its radius."""
     points, size, unroll = radii.size, min(radii.size, COUNTED_TOGETHER), 8
     if not others:
         position = jnp.arange(points)
         return jnp.minimum(position, radii - 1) + jnp.minimum(position[::-1], radii - 1)
-    margin, radii = points + size + unroll, jnp.pad(narrowed(radii), (0, size))
-    padded = [jnp.pad(narrowed(column), margin, constant_values=-points) for column in others]
+    margin, radii = points + size + unroll, jnp.pad(_narrowed(radii), (0, size))
+    padded = [jnp.pad(_narrowed(column), margin, constant_values=-points) for column in others]
 
     def block(start: Array) -> Array:
-        reach = window(radii, start, size)
-        own = [window(column, margin + start, size) for column in padded]
+        reach = _window(radii, start, size)
+        own = [_window(column, margin + start, size) for column in padded]
 
         def advance(index: Array, count: Array) -> Array:
             for step in range(unroll):
@@ -244,7 +220,7 @@ def count_within(
                 for offset in (distance, -distance):
                     inside = distance.astype(reach.dtype) < reach
                     for column, centre in zip(padded, own, strict=True):
-                        apart = window(column, margin + start + offset, size) - centre
+                        apart = _window(column, margin + start + offset, size) - centre
                         inside &= jnp.abs(apart) < reach
                     count += inside
             return count
@@ -255,7 +231,7 @@ def count_within(
     return lax.map(block, jnp.arange(0, points, size, jnp.int32)).ravel()[:points]
 
 
-def insert(nearest: list[Array], distance: Array) -> list[Array]:
+def _insert(nearest: list[Array], distance: Array) -> list[Array]:
     """Merge `distance` into each point's rising list, and drop the largest."""
     merged = []
     for kept in nearest:

@@ -75,9 +75,8 @@ def rank_terms(
     terms = np.asarray(jax.jit(jax.vmap(lambda x, u: dictionary(x, u)))(xs[rows], us))
 
     stride = -(-len(rows) // TESTED_ROWS)
-    table, p_value = dependence_significance(
-        dxs[::stride], terms[::stride], key=key, k=k, corrected=corrected
-    )
+    tested = dxs[::stride], terms[::stride]
+    table, p_value = dependence_significance(*tested, key=key, k=k, corrected=corrected)
     if stride > 1:
         table = dependence(dxs, terms, k, corrected)
     scores = np.asarray(table)

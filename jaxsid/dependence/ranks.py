@@ -1,7 +1,7 @@
 """Ranks of columns, with ties broken at random but repeatably."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,55 +10,48 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt
 
 from ..numerics.errors import DataError
 
+_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+# A whole number for each sample: its rank, its place in an order, or a distance between ranks.
+Ranks = Int[Array, " samples"]
+RankTable = Int[Array, "columns samples"]
+
 
 class Ranked(NamedTuple):
     """Each column's sorting permutation, its inverse, and whether the column was finite."""
 
-    order: Int[Array, "columns samples"]
-    rank: Int[Array, "columns samples"]
+    order: RankTable
+    rank: RankTable
     finite: Bool[Array, " columns"]
 
 
 def take(values: Shaped[Array, " size"], index: Array) -> Array:
     """`values[index]` for indices known to be in range, which spares the gather its checks."""
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return values.at[index].get(**_IN_RANGE)
 
 
-def invert(index: Int[Array, " samples"], size: int | None = None) -> Int[Array, " size"]:
+def positions(index: Ranks, size: int | None = None) -> Int[Array, " size"]:
     """The position in `index` of each of its entries, which are distinct and below `size`."""
-    return (
-        jnp.zeros(size or index.size, jnp.int32)
-        .at[index]
-        .set(
-            jnp.arange(index.size, dtype=jnp.int32),
-            mode="promise_in_bounds",
-            unique_indices=True,
-            wrap_negative_indices=False,
-        )
-    )
+    places = jnp.zeros(size or index.size, jnp.int32).at[index]
+    return places.set(jnp.arange(index.size, dtype=jnp.int32), unique_indices=True, **_IN_RANGE)
 
 
-def as_columns(*blocks: ArrayLike | None) -> list[Shaped[Array, "samples _"]]:
-    """Each block as a matrix in its own precision. A vector is one column, and None is none."""
+def as_blocks(*blocks: ArrayLike) -> list[Shaped[Array, "samples _"]]:
+    """Each block as a matrix in its own precision. A vector is one column."""
     # Under an eager vmap, a float32 tracer may still wrap NumPy's float64. The copy converts it.
     blocks = tuple(jnp.copy(block) if isinstance(block, jax.Array) else block for block in blocks)
     # Rounding float64 to the ambient float32 would make ties of distinct values.
     with jax.enable_x64(True):
-        arrays = [None if block is None else jnp.asarray(block) for block in blocks]
-        shapes = [array.shape for array in arrays if array is not None]
+        arrays = [jnp.asarray(() if block is None else block) for block in blocks]
+        shapes = [array.shape for array in arrays]
         if any(len(shape) not in (1, 2) or shape[0] != shapes[0][0] for shape in shapes):
             raise DataError(
                 "expected arrays of shape (samples,) or (samples, columns) with equally many "
                 f"samples, but got {', '.join(map(str, shapes))}; use jax.vmap for a batch"
             )
-        if any(jnp.iscomplexobj(array) for array in arrays if array is not None):
+        if any(map(jnp.iscomplexobj, arrays)):
             raise DataError("complex numbers have no ranks; pass their two parts as columns")
-        return [
-            jnp.zeros((shapes[0][0], 0), jnp.float32)
-            if array is None
-            else array.reshape(len(array), math.prod(array.shape[1:]))
-            for array in arrays
-        ]
+        return [array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays]
 
 
 def rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
@@ -79,7 +72,7 @@ def _rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
 
     def one(column: tuple[Array, Array]) -> tuple[Array, Array]:
         order = _sort_order(*column, wide)
-        return order, invert(order)
+        return order, positions(order)
 
     order, rank = lax.map(one, (keys, jnp.arange(len(keys), dtype=jnp.uint32)))
     return Ranked(order, rank, jnp.concatenate([jnp.isfinite(block).all(0) for block in blocks]))
@@ -87,9 +80,8 @@ def _rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
 
 def _integer_keys(values: Shaped[Array, "columns samples"]) -> Int[Array, "columns samples"]:
     """64-bit integers in the order of `values`. Narrower values fill the upper half."""
-    integer, real = (
-        (jnp.int64, jnp.float64) if values.dtype.itemsize > 4 else (jnp.int32, jnp.float32)
-    )
+    wide = values.dtype.itemsize > 4
+    integer, real = (jnp.int64, jnp.float64) if wide else (jnp.int32, jnp.float32)
     limits = jnp.iinfo(integer)
     if jnp.issubdtype(values.dtype, jnp.floating):
         magnitude = lax.bitcast_convert_type(values.astype(real), integer) & limits.max
@@ -112,15 +104,13 @@ def _shuffled_rows(samples: int, bits: int, column: UInt[Array, ""]) -> Int[Arra
     return tags.astype(jnp.int64)
 
 
-def _sort_order(
-    keys: Int[Array, " samples"], column: UInt[Array, ""], wide: bool
-) -> Int[Array, " samples"]:
+def _sort_order(keys: Int[Array, " samples"], column: UInt[Array, ""], wide: bool) -> Ranks:
     """argsort. The row rides in the key's low bits, as XLA sorts one operand much the fastest."""
     bits = max(keys.size - 1, 1).bit_length()
     low = 2**bits - 1
     tags = _shuffled_rows(keys.size, bits, column)
     packed = lax.sort((keys & ~low) | tags, is_stable=False)
-    order = take(invert(tags, 2**bits), packed & low)
+    order = take(positions(tags, 2**bits), packed & low)
     if not wide:
         return order
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..numerics.factorisations import cholesky, invert_triangle
 from ..numerics.least_squares import matmul
-from .ranks import as_columns, rank_columns
+from .ranks import as_blocks, rank_columns
 
 TARGET_DEGREE, CANDIDATE_DEGREE = 3, 5
 # Leading coefficients that are tested together: a bent trend, any trend, then spread and skew too.
@@ -57,7 +57,7 @@ def dependence_test(
     Only the first `count` rows are used, and the others may hold anything. A column with a
     non-finite value among them gives NaN.
     """
-    blocks = as_columns(targets, candidates)
+    blocks = as_blocks(targets, candidates)
     rows, split = blocks[0].shape
     count = jnp.asarray(rows if count is None else count)
     used = jnp.arange(rows) < count
@@ -83,10 +83,8 @@ def dependence_test(
     # Bonferroni's bound for having looked at each of the nested sets.
     p_value = len(NESTED) * gammaincc(jnp.array(NESTED) / 2, squares / 2).min(1)
     valid = finite[:split, None] & finite[split:]
-    return (
-        jnp.where(valid, statistic.reshape(shape), jnp.nan),
-        jnp.where(valid, jnp.minimum(p_value, 1).reshape(shape), jnp.nan),
-    )
+    tables = statistic.reshape(shape), jnp.minimum(p_value, 1).reshape(shape)
+    return jax.tree.map(lambda table: jnp.where(valid, table, jnp.nan), tables)
 
 
 def _whiten(

@@ -12,7 +12,7 @@ from ..data.records import Trajectory
 from ..models.dictionary import AbstractDictionary
 from ..numerics.errors import DataError
 from ..numerics.least_squares import column_norms, compress, matmul, solve_triangle
-from ..numerics.subset import Subset, best_subset
+from ..numerics.subset import Descent, best_of_three
 from .increments import Increments, to_increments, whiten
 from .ranks import rank_columns
 from .significance import normal_scores
@@ -24,9 +24,9 @@ _WEIGHTING_TURNS = 2
 _QUADRATURE_MARGIN = 4
 
 
-class _Progress(NamedTuple):
+class _Revision(NamedTuple):
     turn: Int[Array, ""]
-    subset: Subset
+    subset: Descent
     # The terms that have failed the test.
     barred: Bool[Array, " terms"]
     done: Bool[Array, ""]
@@ -55,28 +55,23 @@ def select_terms(
     increments = lax.stop_gradient(to_increments(dictionary, trajectory))
     # A term that is undefined somewhere, such as log(x) at x < 0, is no candidate.
     defined = jnp.isfinite(increments.integrals + increments.errors).all(0)
-    increments = increments._replace(
-        integrals=jnp.where(defined, increments.integrals, 0),
-        errors=jnp.where(defined, increments.errors, 0),
-    )
-    keep = lax.map(lambda state: _select(increments, state, key), jnp.arange(dim)).T
+    integrals, errors = jnp.where(defined, jnp.stack([increments.integrals, increments.errors]), 0)
+    increments = increments._replace(integrals=integrals, errors=errors)
+    keep = lax.map(lambda state: _terms_of(increments, state, key), jnp.arange(dim)).T
     return keep & jnp.isfinite(increments.changes).all()
 
 
-def _select(increments: Increments, state: Array, key: PRNGKeyArray) -> Bool[Array, " terms"]:
+def _terms_of(increments: Increments, state: Array, key: PRNGKeyArray) -> Bool[Array, " terms"]:
     """The terms of one equation."""
     terms, count = increments.integrals.shape[1], increments.usable.sum()
     rows = jnp.column_stack([increments.integrals, increments.changes[:, state]])
     dtype, units = rows.dtype, column_norms(rows)
-    rows, errors, slopes = (
-        rows / units,
-        increments.errors / units[:-1],
-        increments.slopes / units[:-1],
-    )
+    rows, errors = rows / units, increments.errors / units[:-1]
+    slopes = increments.slopes / units[:-1]
     # Chance exceeds this for any term about once in `count` records.
     bar = 2 * jnp.log(count.astype(dtype) * terms)
 
-    def revise(progress: _Progress) -> _Progress:
+    def revise(progress: _Revision) -> _Revision:
         turn, subset, barred, _ = progress
         own_variance = _own_variance(rows, slopes, subset.coefficients, increments, state)
         extended = jnp.column_stack([rows, matmul(errors, subset.coefficients)])
@@ -86,15 +81,16 @@ def _select(increments: Increments, state: Array, key: PRNGKeyArray) -> Bool[Arr
         noise = (triangle[-1, -1] ** 2 + jnp.finfo(dtype).eps ** 2) / jnp.maximum(count - terms, 1)
         # Where the noise is slight, the quadrature's error is real dependence, but not a term.
         triangle /= jnp.sqrt(noise + _QUADRATURE_MARGIN**2 * (quadrature**2).sum() / bar)
-        subset = _search(triangle, jnp.where(barred, jnp.inf, bar), subset.keep)
+        prices = jnp.where(barred, jnp.inf, bar)
+        subset = best_of_three(triangle, prices, jnp.zeros_like(prices), subset.keep)
         evidence = _evidence(white, triangle, subset, increments.usable, key)
         settled, passed = turn >= _WEIGHTING_TURNS, ~(evidence < bar).any()
         weakest = jnp.arange(terms) == evidence.argmin()
-        return _Progress(turn + 1, subset, barred | (weakest & settled & ~passed), settled & passed)
+        return _Revision(turn + 1, subset, barred | (weakest & settled & ~passed), settled & passed)
 
     none = jnp.zeros(terms, bool)
-    empty = Subset(none, jnp.zeros(terms, dtype), jnp.zeros((), dtype))
-    start = _Progress(jnp.array(0), empty, none, jnp.array(False))
+    empty = Descent(none, jnp.zeros(terms, dtype), jnp.zeros((), dtype))
+    start = _Revision(jnp.array(0), empty, none, jnp.array(False))
     return lax.while_loop(lambda progress: ~progress.done, revise, start).subset.keep
 
 
@@ -120,22 +116,10 @@ def _own_variance(
     return pattern * jnp.where(coefficients.any(), levels[jax.vmap(misfit)(levels).argmin()], 1)
 
 
-def _search(
-    triangle: Float[Array, "terms+1 terms+1"],
-    prices: Float[Array, " terms"],
-    previous: Bool[Array, " terms"],
-) -> Subset:
-    """The best of three descents: from the previous terms, from none, and from all."""
-    starts = jnp.stack([previous, jnp.zeros_like(previous), jnp.ones_like(previous)])
-    signs = jnp.zeros_like(prices)
-    found = lax.map(lambda start: best_subset(triangle, prices, signs, start), starts)
-    return jax.tree.map(lambda part: part[found.cost.argmin()], found)
-
-
 def _evidence(
     white: Float[Array, "samples terms+1"],
     triangle: Float[Array, "terms+1 terms+1"],
-    subset: Subset,
+    subset: Descent,
     usable: Bool[Array, " samples"],
     key: PRNGKeyArray,
 ) -> Float[Array, " terms"]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .entropy import check_count, check_neighbours, dependence_of_ranks
 from .mutual import information_about, rank_triple
-from .ranks import Ranked, as_columns, rank_columns
+from .ranks import Ranked, RankTable, as_blocks, rank_columns
 from .trends import split_trends
 
 
@@ -55,7 +55,7 @@ def dependence_significance(
     corrected: bool = True,
 ) -> Significance:
     """The table of `dependence`, with `independence_test`'s p-value for each entry."""
-    targets, candidates = as_columns(targets, candidates)
+    targets, candidates = as_blocks(targets, candidates)
     check_neighbours(k, len(targets))
     offsets = _offsets(key, shifts, len(targets))
     return _test_table(rank_columns(targets, candidates), offsets, targets.shape[1], k, corrected)
@@ -90,11 +90,7 @@ def _test(ranked: Ranked, offsets: Array, starts: tuple[int, int], k: int) -> Si
 
 
 def _test_given(
-    x: Int[Array, "x samples"],
-    y: Int[Array, "y samples"],
-    given: Int[Array, "given samples"],
-    offsets: Int[Array, " shifts+1"],
-    k: int,
+    x: RankTable, y: RankTable, given: RankTable, offsets: Int[Array, " shifts+1"], k: int
 ) -> Significance:
     samples = x.shape[1]
     rows = jnp.arange(samples)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..numerics.least_squares import compress, matmul, solve_triangle
-from .ranks import take
+from .ranks import Ranks, RankTable, take
 
 # The degree of the polynomial that bends a column's scale, and the fits of its trend.
 BENDS, FITS = 4, 4
@@ -19,7 +19,7 @@ FINEST_AT = 5000
 
 
 def split_trends(
-    ranks: Int[Array, "columns samples"], given: Int[Array, "given samples"]
+    ranks: RankTable, given: RankTable
 ) -> tuple[Float[Array, "columns samples"], Float[Array, "columns samples"]]:
     """For each column x, the two terms of h(x) = trend(given) + residual.
 
@@ -50,9 +50,7 @@ def split_trends(
     return lax.map(split, ranks)
 
 
-def _design(
-    given: Int[Array, "given samples"],
-) -> tuple[Float[Array, "terms samples"], Int[np.ndarray, " degrees"]]:
+def _design(given: RankTable) -> tuple[Float[Array, "terms samples"], Int[np.ndarray, " degrees"]]:
     """The terms of a trend, and how many of the first it takes for each degree of the products.
 
     Each column's curve, in its ranks, has degree √(samples / 2 columns). The products, of the
@@ -75,7 +73,7 @@ def _design(
     return jnp.vstack([curves, products]), len(curves) + np.array(ends)
 
 
-def _natural_scale(rank: Int[Array, " samples"]) -> Float[Array, " samples"]:
+def _natural_scale(rank: Ranks) -> Float[Array, " samples"]:
     """Values from −1 to 1 in the order of `rank`. A gap goes as 1 / (the steps that cross it).
 
     Steps are then about equally long at every level. Ranks or normal scores would stretch the
@@ -87,7 +85,7 @@ def _natural_scale(rank: Int[Array, " samples"]) -> Float[Array, " samples"]:
     return take(2 * levels / levels[-1] - 1, rank)
 
 
-def _curve(rank: Int[Array, " samples"], degree: int) -> Float[Array, "degree samples"]:
+def _curve(rank: Ranks, degree: int) -> Float[Array, "degree samples"]:
     """Chebyshev's polynomials of the ranks, without the constant."""
     angle = jnp.arccos((2 * rank.astype(float) + 1) / rank.size - 1)
     return jnp.cos(jnp.arange(1, degree + 1)[:, None] * angle)

@@ -37,10 +37,9 @@ def balanced_sizes(
         if node.is_Pow and node.exp.is_Number:
             return float(node.exp) * parts[0]
         if node.is_Add or node.func in (sympy.Min, sympy.Max, sympy.Abs):
-            mean = np.mean(
-                [p for p, part in zip(parts, node.args, strict=True) if part != 0], axis=0
-            )
-            rows.extend(p - mean for p, part in zip(parts, node.args, strict=True) if part != 0)
+            alike = [size for size, part in zip(parts, node.args, strict=True) if part != 0]
+            mean = np.mean(alike, axis=0)
+            rows.extend(size - mean for size in alike)
             return mean
         if node.is_Pow:
             rows.append(parts[1])

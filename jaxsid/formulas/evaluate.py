@@ -20,9 +20,7 @@ def evaluate(
     arrays = [xp.asarray(value) for value in values.values()]
     dtype = xp.result_type(*arrays, 0.0)
     shape = xp.broadcast_shapes(*(array.shape for array in arrays))
-    known: dict[Any, Any] = {
-        symbol: array.astype(dtype) for symbol, array in zip(values, arrays, strict=True)
-    }
+    known = {symbol: array.astype(dtype) for symbol, array in zip(values, arrays, strict=True)}
 
     def walk(node: Any) -> Any:
         if node not in known:

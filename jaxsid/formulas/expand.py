@@ -17,7 +17,7 @@ from .evaluate import derivative, evaluate
 from .substitution import substitute
 
 Coefficient = Float[np.ndarray, " 1+parameters"]
-Sum = dict[sympy.Expr, Coefficient]
+Coefficients = dict[sympy.Expr, Coefficient]
 
 # A product that would give more terms than this stays whole.
 MAX_EXPANSION = 256
@@ -41,9 +41,7 @@ class Expander:
     def __init__(self, parameters: Mapping[str, float]) -> None:
         self.parameters = dict(parameters)
         self.index = {sympy.Symbol(name): i for i, name in enumerate(parameters)}
-        self.numbers = {
-            sympy.Symbol(name): sympy.Float(value) for name, value in parameters.items()
-        }
+        self.numbers = {symbol: sympy.Float(parameters[symbol.name]) for symbol in self.index}
 
     def terms(self, expression: sympy.Expr, multiply_out: bool = True) -> list[Summand]:
         """Multiply out sums, leaving denominators and arguments whole, and collect like terms."""
@@ -54,20 +52,17 @@ class Expander:
             scale, factor = self.substitute(factor).as_coeff_Mul() if inside else (1, factor)
             parts.append((factor, float(scale) * coefficient))
             inner[factor] = tuple(sorted({*inside, *inner.get(factor, ())}))
-        return [
-            Summand(float(c[0]), factor, c[1:], inner[factor])
-            for factor, c in _collect(parts).items()
-            if c[0] != 0
-        ]
+        sums = _collect_like(parts).items()
+        return [Summand(float(c[0]), f, c[1:], inner[f]) for f, c in sums if c[0] != 0]
 
     def substitute(self, expression: Any) -> sympy.Expr:
         """The expression with numbers in place of the parameters."""
         return substitute(expression, self.numbers)
 
-    def _expand(self, node: Any, multiply_out: bool) -> Sum:
+    def _expand(self, node: Any, multiply_out: bool) -> Coefficients:
         if node.is_Add:
             sums = (self._expand(child, multiply_out) for child in node.args)
-            return _collect(part for each in sums for part in each.items())
+            return _collect_like(part for each in sums for part in each.items())
         factors = node.args if node.is_Mul else ()
         if not multiply_out:
             return functools.reduce(_multiply, map(self._whole, factors or [node]))
@@ -78,7 +73,7 @@ class Expander:
             return functools.reduce(_multiply, sums)
         return self._whole(node)
 
-    def _whole(self, node: Any) -> Sum:
+    def _whole(self, node: Any) -> Coefficients:
         if node.free_symbols <= self.index.keys():
             return {sympy.S.One: self._coefficient(node)}
         return {node: self._coefficient(sympy.S.One)}
@@ -100,24 +95,24 @@ class Expander:
 
 def total(terms: Iterable[Summand]) -> sympy.Expr:
     """The sum of the terms, with whole numbers where the structure fixes them."""
-    return sympy.Add(*(_number(term) * term.factor for term in terms))
+    return sympy.Add(*(_exact_coefficient(term) * term.factor for term in terms))
 
 
-def _number(term: Summand) -> sympy.Number:
+def _exact_coefficient(term: Summand) -> sympy.Number:
     exact = term.coefficient.is_integer() and not term.gradient.any()
     return sympy.Integer(int(term.coefficient)) if exact else sympy.Float(term.coefficient)
 
 
-def _multiply(left: Sum, right: Sum) -> Sum:
-    return _collect(
+def _multiply(left: Coefficients, right: Coefficients) -> Coefficients:
+    return _collect_like(
         (f * g, np.concatenate([a[:1] * b[0], a[0] * b[1:] + b[0] * a[1:]]))
         for f, a in left.items()
         for g, b in right.items()
     )
 
 
-def _collect(parts: Iterable[tuple[sympy.Expr, Coefficient]]) -> Sum:
-    collected: Sum = {}
+def _collect_like(parts: Iterable[tuple[sympy.Expr, Coefficient]]) -> Coefficients:
+    collected: Coefficients = {}
     for factor, coefficient in parts:
         if factor in collected:
             summed = collected[factor] + coefficient

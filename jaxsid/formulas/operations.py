@@ -49,7 +49,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
 BINARY = ("multiply", "divide", "power", "minimum", "maximum", "heaviside", "arctan2")
 OPERATIONS = tuple(dict.fromkeys([*BINARY, "sqrt", *FUNCTIONS.values()]))
 
-Values = Float[Array, "*points"] | float
+Operand = Float[Array, "*points"] | float
 
 
 def operation(name: str, xp: ModuleType = jnp) -> Callable[..., Float[Array, "*points"]]:
@@ -57,7 +57,7 @@ def operation(name: str, xp: ModuleType = jnp) -> Callable[..., Float[Array, "*p
     if name not in ("power", "sqrt"):
         return getattr(xp, name)
 
-    def power(base: Values, exponent: Values = 0.5) -> Float[Array, "*points"]:
+    def power(base: Operand, exponent: Operand = 0.5) -> Float[Array, "*points"]:
         empty = (_is_empty_call if xp is jnp else is_empty)(base, exponent)
         # The infinite slope at zero must not be computed: masking it afterwards would leave NaN.
         base = xp.where(empty, 1, base)
@@ -67,7 +67,7 @@ def operation(name: str, xp: ModuleType = jnp) -> Callable[..., Float[Array, "*p
     return power
 
 
-def is_empty(base: Values, exponent: Values) -> Bool[Array, "*points"] | bool:
+def is_empty(base: Operand, exponent: Operand) -> Bool[Array, "*points"] | bool:
     """Where a root has run out."""
     return (base <= 0) & (exponent % 1 != 0)
 

@@ -34,11 +34,7 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 def parse(
-    text: str,
-    names: Iterable[str],
-    *,
-    constants: bool = False,
-    missing: sympy.Symbol | None = None,
+    text: str, names: Iterable[str], *, constants: bool = False, missing: sympy.Symbol | None = None
 ) -> sympy.Expr:
     """Read a formula in the variables `names`, without executing any of it.
 
@@ -76,9 +72,8 @@ class _Reader:
         self.words: list[tuple[str, bool]] = []
 
     def to_python(self, text: str) -> str:
-        bare = [
-            name for name in self.names if not re.fullmatch(rf"[-+*/^(),.\s]*|-?{_NUMBER}", name)
-        ]
+        ambiguous = re.compile(rf"[-+*/^(),.\s]*|-?{_NUMBER}")
+        bare = [name for name in self.names if not ambiguous.fullmatch(name)]
         known = [
             re.escape(name) + (r"(?!\w)" if re.search(r"\w$", name) else "")
             for name in sorted(bare, key=len, reverse=True)
@@ -126,10 +121,10 @@ class _Reader:
                 result = sympy.Mul(*self._chain(node, ast.Mult, ast.Div, lambda x: 1 / x, depth))
             case ast.Call(func=ast.Name(id=word), args=arguments, keywords=[]):
                 values = [self.build(argument, depth + 1) for argument in arguments]
-                result = _call(self.words[int(word[1:])][0], values)
+                result = _call_named(self.words[int(word[1:])][0], values)
             case _:
                 raise SyntaxError
-        _check_size(result)
+        _check_magnitude(result)
         return result
 
     def _chain(self, node: Any, join: type, inverse: type, invert: Any, depth: int) -> list[Any]:
@@ -150,7 +145,7 @@ class _Reader:
         return sympy.Symbol(name)
 
 
-def _call(name: str, arguments: list[Any]) -> Any:
+def _call_named(name: str, arguments: list[Any]) -> Any:
     if name not in _CALLS:
         raise DataError(
             f"{name!r} is not a function; write a product with *, or use one of "
@@ -174,7 +169,7 @@ def _check_exponent(exponent: Any) -> None:
         raise DataError(f"an exponent may be at most {MAX_EXPONENT} in size")
 
 
-def _check_size(expression: Any) -> None:
+def _check_magnitude(expression: Any) -> None:
     """Refuse a number or a power while it is still cheap, before it is raised again."""
     for factor in expression.args if expression.is_Mul else [expression]:
         if factor.is_Pow:

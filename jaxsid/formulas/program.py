@@ -6,6 +6,7 @@ points, from three earlier registers, and stores it in the next register.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -47,18 +48,14 @@ class Program(NamedTuple):
         registers = registers.at[ONE].set(1).at[2:first].set(variables)
         operations = [_of_two_registers(name) for name in OPERATIONS]
 
-        def row(array: Array, index: Array) -> Array:
-            return lax.dynamic_index_in_dim(
-                array, index, keepdims=False, allow_negative_indices=False
-            )
+        # No index is negative, and saying so spares each instruction the checks.
+        row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        store = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
         def execute(index: Array, registers: Array) -> Array:
             code, a, b, c, _ = row(self.instructions, index)
             value = lax.switch(code, operations, row(registers, a), row(registers, b))
-            value = row(weights, index) * value + row(registers, c)
-            return lax.dynamic_update_index_in_dim(
-                registers, value, first + index, 0, allow_negative_indices=False
-            )
+            return store(registers, row(weights, index) * value + row(registers, c), first + index)
 
         return lax.fori_loop(0, self.length, execute, registers)
 
@@ -97,11 +94,9 @@ class Assembler:
         if expression is sympy.S.Zero:
             return total
         number, *rest = expression.args if expression.is_Mul else (sympy.S.One, expression)
-        if number.is_Number and len(rest) == 1:
-            return self.emit(
-                "multiply", self.register(rest[0]), ONE, total, float(number), parameter
-            )
-        return self.emit("multiply", self.register(expression), ONE, total, 1, parameter)
+        if not number.is_Number or len(rest) > 1:
+            number, rest = 1, [expression]
+        return self.emit("multiply", self.register(rest[0]), ONE, total, float(number), parameter)
 
     def register(self, expression: Any) -> int:
         """The register that holds the expression."""
@@ -113,9 +108,8 @@ class Assembler:
         if node.is_Symbol and node in self._parameters:
             return self.emit("multiply", ONE, parameter=self._parameters[node])
         if node.is_Atom:
-            return self.emit(
-                "multiply", ONE, weight=self._numbers[node] if node.is_Symbol else float(node)
-            )
+            value = self._numbers[node] if node.is_Symbol else float(node)
+            return self.emit("multiply", ONE, weight=value)
         if node.is_Add:
             total = self.register(node.args[0])
             for part in node.args[1:]:

@@ -17,12 +17,11 @@ from .substitution import stable_exp
 # The most operations on single elements. A formula beyond this is of no use to read.
 MAX_OPERATIONS = 50_000
 
+# Of a difference, and the value at zero.
+_step: Callable[..., Any] = sympy.Heaviside
 
-def _step(difference: Any, at_zero: Any) -> Any:
-    return sympy.Heaviside(difference, at_zero)
 
-
-def _select(which: Any, *cases: Any) -> Any:
+def _select_case(which: Any, *cases: Any) -> Any:
     # Conditions are held as 0 or 1.
     if which.is_number:
         return cases[int(which)]
@@ -60,7 +59,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "and": operator.mul,
     "or": lambda x, y: x + y - x * y,
     "not": lambda x: 1 - x,
-    "select_n": _select,
+    "select_n": _select_case,
 }
 _REDUCTIONS = {"sum": operator.add, "prod": operator.mul, "max": sympy.Max, "min": sympy.Min}
 # These only move elements. Each gives the positions of the arguments that it moves.
@@ -100,15 +99,14 @@ def to_expressions(function: Callable[..., Any], *names: Sequence[str]) -> np.nd
     """The object array of formulas for a function of one vector for each group of `names`."""
     symbols = [np.array([sympy.Symbol(name) for name in group], object) for group in names]
     with jax.enable_x64(True):
-        traced = jax.make_jaxpr(functools.partial(call, function))(
-            *(np.ones(len(group)) for group in names)
-        )
+        points = [np.ones(len(group)) for group in names]
+        traced = jax.make_jaxpr(functools.partial(call, function))(*points)
         (result,) = _Interpreter().run(traced, symbols)
     real = np.frompyfunc(lambda x: x.replace(sympy.re, lambda part: part), 1, 1)
     return np.asarray(real(_formulas(result)), object)
 
 
-def _number(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     if isinstance(value, sympy.Basic):
         return value
     # Whole numbers stay exact, so that x**2.0 and 1.0*x print as x**2 and x.
@@ -117,7 +115,7 @@ def _number(value: Any) -> Any:
 
 
 def _formulas(array: np.ndarray) -> np.ndarray:
-    return np.asarray(np.frompyfunc(_number, 1, 1)(array), object)
+    return np.asarray(np.frompyfunc(_as_number, 1, 1)(array), object)
 
 
 class _Interpreter:
@@ -133,7 +131,7 @@ class _Interpreter:
 
         def read(variable: Any) -> np.ndarray:
             literal = isinstance(variable, core.Literal)
-            return _literal(variable) if literal else values[variable]
+            return np.asarray(variable.val, variable.aval.dtype) if literal else values[variable]  # pyright: ignore[reportAttributeAccessIssue]
 
         for equation in jaxpr.eqns:
             results = self.apply(equation, [read(variable) for variable in equation.invars])
@@ -160,10 +158,6 @@ class _Interpreter:
         return [_compute(name, options, *map(_formulas, arguments))]
 
 
-def _literal(variable: Any) -> np.ndarray:
-    return np.asarray(variable.val, variable.aval.dtype)
-
-
 def _is_formula(value: Any) -> bool:
     return isinstance(value, sympy.Basic) or (value.dtype == object and value.size > 0)
 
@@ -178,9 +172,8 @@ def _move(equation: Any, arguments: list[np.ndarray]) -> list[np.ndarray]:
     elements = []
     for position in range(len(arguments))[_MOVES[equation.primitive.name]]:
         moved = arguments[position]
-        arguments[position] = len(elements) + np.arange(moved.size, dtype=float).reshape(
-            moved.shape
-        )
+        numbers = np.arange(moved.size, dtype=float).reshape(moved.shape)
+        arguments[position] = len(elements) + numbers
         elements.extend(_formulas(moved).flat)
     if any(map(_is_formula, arguments)):
         raise DataError("the function indexes by the value of the state, which has no formula")
@@ -201,9 +194,8 @@ def _compute(name: str, options: dict[str, Any], *arguments: np.ndarray) -> Any:
         return np.frompyfunc(_ELEMENTWISE[name], len(arguments), 1)(*arguments)
     if name == "integer_pow":
         return first ** options["y"]
-    if name == "stop_gradient" or (
-        name == "convert_element_type" and np.issubdtype(options["new_dtype"], np.floating)
-    ):
+    floating = name == "convert_element_type" and np.issubdtype(options["new_dtype"], np.floating)
+    if floating or name == "stop_gradient":
         return first
     if name.removeprefix("reduce_") in _REDUCTIONS:
         reduce = np.frompyfunc(_REDUCTIONS[name.removeprefix("reduce_")], 2, 1).reduce

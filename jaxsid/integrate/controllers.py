@@ -2,6 +2,7 @@
 
 # pyright: reportIncompatibleMethodOverride=false
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import diffrax
@@ -12,11 +13,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ..numerics.derivatives import without_gradient
-from ..numerics.status import Result
+from ..numerics.status import Result, first_result
 from .scales import Scales, State, Time
 
 # A step with less error than this was cut short, and says little about how long it might have been.
 _TELLING = 0.01
+# Fewer explicit steps than this cost less than starting again with an implicit solver.
+_CHEAP = 20_000
+# No passing transient takes this many steps.
+_PATIENCE = 30_000
 
 
 class Predictive(diffrax.PIDController):
@@ -39,25 +44,16 @@ class Predictive(diffrax.PIDController):
         return t1, (inner, jnp.zeros_like(t1), knot)
 
     def adapt_step_size(
-        self,
-        t0: Any,
-        t1: Any,
-        y0: Any,
-        y1_candidate: Any,
-        args: Any,
-        y_error: Any,
-        error_order: Any,
-        controller_state: Any,
+        self, t0: Any, t1: Any, y0: Any, y1: Any, args: Any, y_error: Any, order: Any, state: Any
     ) -> Any:
-        inner, last, knot = controller_state
-        keep, start, end, jumped, inner, result = super().adapt_step_size(
-            t0, t1, y0, y1_candidate, args, y_error, error_order, inner
-        )
-        size = jnp.maximum(jnp.abs(y0), jnp.abs(y1_candidate))
+        inner, last, knot = state
+        usual = super().adapt_step_size(t0, t1, y0, y1, args, y_error, order, inner)
+        keep, start, end, jumped, inner, result = usual
+        size = jnp.maximum(jnp.abs(y0), jnp.abs(y1))
         error = self.norm(jax.lax.stop_gradient(y_error / (self.atol + self.rtol * size)))
         telling = keep & (error > _TELLING)
         # The step that would just have met the tolerance.
-        ideal = jax.lax.stop_gradient((t1 - t0) * error ** (-1 / error_order)).astype(last.dtype)
+        ideal = jax.lax.stop_gradient((t1 - t0) * error ** (-1 / order)).astype(last.dtype)
         foreseen = self.safety * ideal * jnp.clip(ideal / last, 0.5, 1)
         end = jnp.where(telling, jnp.minimum(end, start + foreseen), end)
         last = jnp.where(telling, ideal, jnp.where(keep, 0, last))
@@ -72,20 +68,14 @@ class Predictive(diffrax.PIDController):
         end = jax.lax.stop_gradient(end)
         if self.knots is None:
             return end, None
-        knot = following(self.knots, start)
+        knot = _following(self.knots, start)
         end = jnp.minimum(end, eqxi.prevbefore(knot) if self.jumps else knot)
         return jnp.where(end > start, end, eqxi.nextafter(start)), knot
 
 
-def following(ts: Float[Array, " times"], t: Time) -> Time:
+def _following(ts: Float[Array, " times"], t: Time) -> Time:
     """The first of the sorted `ts` after `t`, or the last of all."""
     return ts[jnp.minimum(jnp.searchsorted(ts, t, side="right"), ts.size - 1)]
-
-
-# Fewer explicit steps than this cost less than starting again with an implicit solver.
-_CHEAP = 20_000
-# No passing transient takes this many steps.
-_PATIENCE = 30_000
 
 
 class Watch(NamedTuple):
@@ -119,10 +109,14 @@ class Watch(NamedTuple):
         return self.racing | (self.quickening > 10)
 
 
-class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
-    """Steps as `controller` does. The solve's `args` must be its field, a function of (t, y)."""
+class Watchdog(Predictive):
+    """Stops a hopeless solve early, and says why. The solve's `args` must be its field f(t, y).
 
-    controller: Predictive
+    Each state is compared with its own past alone, and each time with another time, so no verdict
+    depends on units.
+    """
+
+    _: dataclasses.KW_ONLY
     end: Time
     scales: Scales
     # The absolute tolerance rises to this share of each state's peak.
@@ -131,77 +125,40 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
     # Stop a stiff solve as `max_steps_reached`, since an implicit solver stands by.
     impatient: bool = eqx.field(static=True)
 
-    @property
-    def rtol(self) -> Any:
-        return self.controller.rtol
-
-    @property
-    def atol(self) -> Any:
-        return self.controller.atol
-
-    @property
-    def norm(self) -> Any:
-        return self.controller.norm
-
-    def wrap(self, direction: Any) -> "Watchdog":
-        return self
-
     def init(self, *arguments: Any) -> Any:
-        t1, inner = self.controller.init(*arguments)
+        t1, inner = super().init(*arguments)
         none, zero, sizes = jnp.zeros((), jnp.int32), jnp.zeros_like(self.end), self.scales.sizes
         never = jnp.full_like(sizes, jnp.inf)
         return t1, (inner, Watch(zero, none, none, none, none, none, zero, sizes, sizes, never))
 
     def adapt_step_size(
-        self,
-        t0: Any,
-        t1: Any,
-        y0: Any,
-        y1_candidate: Any,
-        args: Any,
-        y_error: Any,
-        error_order: Any,
-        controller_state: Any,
+        self, t0: Any, t1: Any, y0: Any, y1: Any, args: Any, y_error: Any, order: Any, state: Any
     ) -> Any:
-        inner, watch = controller_state
+        inner, watch = state
         # diffrax rejects a step that ends in NaN, but makes a step size of NaN from an overflow.
-        y1_candidate = jnp.where(jnp.isfinite(y1_candidate), y1_candidate, jnp.nan)
+        y1 = jnp.where(jnp.isfinite(y1), y1, jnp.nan)
         atol = jnp.maximum(self.atol, self.peak_tolerance * watch.peak)
-        dog = eqx.tree_at(lambda dog: dog.controller.atol, self, atol)
+        dog = eqx.tree_at(lambda dog: dog.atol, self, atol)
         # No step is short enough for a jump in the field, so the shortest is taken as it is.
-        forced = (
-            (t1 - t0 <= self._shortest(t0)) & ~watch.singular & jnp.isfinite(y1_candidate).all()
-        )
+        forced = (t1 - t0 <= self._shortest(t0)) & ~watch.singular & jnp.isfinite(y1).all()
         # Under a steep input, or as a state first leaves zero, rounding the time makes an error
         # that no shorter step removes.
         error = jnp.abs(y_error)
-        blurred = error * (t1 - t0) < self._shortest(t0) * jnp.abs(y1_candidate - y0)
+        blurred = error * (t1 - t0) < self._shortest(t0) * jnp.abs(y1 - y0)
         blurred &= (error < self.rtol * watch.peak) | (watch.calm_peak == 0)
-        blurred &= error > atol + self.rtol * jnp.maximum(jnp.abs(y0), jnp.abs(y1_candidate))
+        blurred &= error > atol + self.rtol * jnp.maximum(jnp.abs(y0), jnp.abs(y1))
         y_error = jnp.where(forced | blurred, 0, y_error)
-        keep, *times, inner, outcome = dog.controller.adapt_step_size(
-            t0, t1, y0, y1_candidate, args, y_error, error_order, inner
-        )
-        dog, *step = without_gradient((dog, t0, t1, y0, y1_candidate, args, y_error))
-        watch = dog._observe(*step, keep=keep, watch=watch)
+        attempt = t0, t1, y0, y1, args, y_error
+        keep, *times, inner, outcome = Predictive.adapt_step_size(dog, *attempt, order, inner)
+        watch = without_gradient(dog)._observe(watch, keep, without_gradient(attempt))
         outcome = diffrax.RESULTS.where(watch.result == 0, outcome, diffrax.RESULTS.dt_min_reached)
         return keep, *times, (inner, watch), outcome
 
     def _shortest(self, t: Time) -> Time:
         return 16 * jnp.finfo(self.end.dtype).eps * jnp.maximum(t, self.scales.time)
 
-    def _observe(
-        self,
-        t0: Time,
-        t1: Time,
-        y0: State,
-        y1: State,
-        field: Any,
-        error: State,
-        *,
-        keep: Array,
-        watch: Watch,
-    ) -> Watch:
+    def _observe(self, watch: Watch, keep: Array, attempt: tuple) -> Watch:
+        t0, t1, y0, y1, field, error = attempt
         step, left, eps = t1 - t0, self.end - t0, jnp.finfo(y0.dtype).eps
         moved = keep & (step > self._shortest(t0))
         stalled = jnp.where(moved, 0, watch.stalled + 1)
@@ -236,7 +193,7 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
         growth = jnp.where(sizes > 0, peak / sizes, 0)
         overflowed = undefined & jnp.any(growth * jnp.finfo(peak.dtype).eps > 1)
         growing = jnp.any((growth > 10) & (peak > 1.2 * watch.peak_before_crawl))
-        verdicts = (
+        return first_result(
             ((watch.stiff > 30) & (steps_left > _CHEAP), Result.max_steps_reached),
             # A stiff model's spike may look like an escape for thousands of steps.
             (self.impatient & (watch.quickening > 10) & watch.racing, Result.diverged),
@@ -245,10 +202,6 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
             (hopeless & growing & (watch.stiff == 0), Result.diverged),
             (stuck | hopeless, Result.max_steps_reached),
         )
-        result = jnp.zeros((), jnp.int32)
-        for holds, verdict in reversed(verdicts):
-            result = jnp.where(holds, jnp.int32(verdict), result)
-        return result
 
     def _is_damped(
         self, t: Time, y: State, field: Any, error: State, step: Time
@@ -257,3 +210,25 @@ class Watchdog(diffrax.AbstractAdaptiveStepSizeController):
         scale = self.atol + self.rtol * jnp.abs(y)
         _, change = jax.jvp(lambda y: field(t, y), (y,), (error,))
         return -jnp.sum(step * change / scale * (error / scale)) > jnp.sum((error / scale) ** 2)
+
+
+class FixedSteps(diffrax.AbstractStepSizeController):
+    """Steps to each of `ts`. Unlike diffrax's StepTo, it lets times repeat."""
+
+    ts: Float[Array, " nodes"]
+    # The field may jump at each of them, so a step ends just short of it.
+    jumps: bool = eqx.field(static=True)
+
+    def wrap(self, direction: Any) -> "FixedSteps":
+        return self
+
+    def init(self, *_: Any) -> Any:
+        return self._end(self.ts[0]), None
+
+    def adapt_step_size(self, t0: Any, t1: Any, *_: Any) -> Any:
+        start, jumped = (_following(self.ts, t0), jnp.array(True)) if self.jumps else (t1, False)
+        return True, start, self._end(start), jumped, None, diffrax.RESULTS.successful
+
+    def _end(self, start: Time) -> Time:
+        node = _following(self.ts, start)
+        return jnp.where(self.jumps & (node < self.ts[-1]), eqxi.prevbefore(node), node)

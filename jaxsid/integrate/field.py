@@ -19,15 +19,12 @@ class Field(eqx.Module):
 
     model: Any
     ts: Float[Array, " samples"]
+    # −1 if time runs backwards, else 1.
+    direction: Float[Array, ""]
     # s at each of the times.
     elapsed: Float[Array, " samples"]
     inputs: Float[Array, "samples inputs"] | Callable[[Array], Any] | None
     hold: bool = eqx.field(static=True)
-
-    @property
-    def direction(self) -> Float[Array, ""]:
-        """−1 if time runs backwards, else 1."""
-        return _direction(self.ts)
 
     def time(self, s: Any) -> Float[Array, ""]:
         """t at s."""
@@ -65,13 +62,10 @@ class Field(eqx.Module):
         return (self.direction * rate).astype(x.dtype)
 
 
-def _direction(ts: Float[Array, " samples"]) -> Float[Array, ""]:
-    return jnp.where(ts[-1] < ts[0], -1, 1).astype(ts.dtype)
-
-
 @jax.jit
-def _elapsed(ts: Float[Array, " samples"]) -> Float[Array, " samples"]:
-    return _direction(ts) * (ts - ts[0])
+def _elapsed(ts: Float[Array, " samples"]) -> tuple[Float[Array, ""], Float[Array, " samples"]]:
+    direction = jnp.where(ts[-1] < ts[0], -1, 1).astype(ts.dtype)
+    return direction, direction * (ts - ts[0])
 
 
 def prepare(model: Any, x0: Any, ts: Any, inputs: Any, hold: bool) -> tuple[Field, Array]:
@@ -84,4 +78,5 @@ def prepare(model: Any, x0: Any, ts: Any, inputs: Any, hold: bool) -> tuple[Fiel
     if inputs is not None and not callable(inputs):
         inputs = as_columns("inputs", inputs, ts.shape).astype(x0.dtype)
     ts = ts.astype(x0.dtype)
-    return Field(model, ts, _elapsed(ts), inputs, hold), x0
+    direction, elapsed = _elapsed(ts)
+    return Field(model, ts, direction, elapsed, inputs, hold), x0

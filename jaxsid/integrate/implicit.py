@@ -12,41 +12,30 @@ from ..numerics.derivatives import solve_dense
 from ..numerics.factorisations import inverse
 from ..numerics.least_squares import matmul
 
-# For each stage: its time, the weight of ∂f/∂t, and those of the earlier stages in the state and
-# in the right-hand side.
-_LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
-_STAGES = (
-    (0.0, 0.25, (), ()),
-    (0.386, -0.1043, (1.544,), (-5.6688,)),
+# For each stage of RODAS: its time, the weight of ∂f/∂t, and those of the earlier stages in the
+# state and in the right-hand side.
+_TIMES = (0.0, 0.386, 0.21, 0.63, 1.0, 1.0)
+_DRIFTS = (0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0)
+_IN_STATE = (
+    (),
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950),
+    (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950, 1.0),
+)
+_IN_RIGHT = (
+    (),
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616),
     (
-        0.21,
-        0.1035,
-        (0.9466785280815826, 0.2557011698983284),
-        (-2.430093356833875, -0.2063599157091915),
-    ),
-    (
-        0.63,
-        -0.0362,
-        (3.314825187068521, 2.896124015972201, 0.9986419139977817),
-        (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
-    ),
-    (
-        1.0,
-        0.0,
-        _LAST,
-        (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616),
-    ),
-    (
-        1.0,
-        0.0,
-        (*_LAST, 1.0),
-        (
-            8.083246795921522,
-            -7.981132988064893,
-            -31.52159432874371,
-            16.31930543123136,
-            -6.058818238834054,
-        ),
+        8.083246795921522,
+        -7.981132988064893,
+        -31.52159432874371,
+        16.31930543123136,
+        -6.058818238834054,
     ),
 )
 
@@ -83,8 +72,8 @@ class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
 
         drift, jacobian = jax.jacfwd(increment, (0, 1))(jnp.zeros((), y0.dtype), y0)
         undo = inverse(4 * jnp.eye(y0.size, dtype=y0.dtype) - jacobian)
-        times, drifts = jnp.array([stage[:2] for stage in _STAGES], y0.dtype).T
-        weights = [[[*row, *[0.0] * (6 - len(row))] for row in stage[2:]] for stage in _STAGES]
+        stages = zip(_IN_STATE, _IN_RIGHT, strict=True)
+        weights = [[row + (0.0,) * (6 - len(row)) for row in both] for both in stages]
 
         def stage(ks: Any, row: Any) -> tuple[Any, Any]:
             index, fraction, weight, mixing = row
@@ -92,7 +81,7 @@ class Rosenbrock(_AbstractOneStep, diffrax.AbstractAdaptiveSolver):
             right = increment(fraction, y0 + moved) + carried + weight * drift
             return ks.at[index].set(matmul(undo, right)), moved
 
-        rows = jnp.arange(6), times, drifts, jnp.array(weights, y0.dtype)
+        rows = jnp.arange(6), *(jnp.array(table, y0.dtype) for table in (_TIMES, _DRIFTS, weights))
         ks, moved = jax.lax.scan(stage, jnp.zeros((6, y0.size), y0.dtype), rows)
         y1 = y0 + moved[-1] + ks[-1]
         return y1, ks[-1], {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
@@ -120,25 +109,18 @@ class ImplicitMidpoint(_AbstractOneStep):
         # zero has no size, and converges with those that move it.
         tolerance = float(jnp.finfo(y0.dtype).eps) ** 0.6
         atol: Any = jnp.where(size > 0, tolerance * size, jnp.inf)
+        finder = optimistix.Newton(tolerance, atol)
 
         def newton(defect: Any, start: Any) -> Any:
             solution = optimistix.root_find(
-                lambda change, _: defect(change),
-                optimistix.Newton(tolerance, atol),
-                start,
-                max_steps=self.max_iterations,
-                throw=False,
+                lambda x, _: defect(x), finder, start, max_steps=self.max_iterations, throw=False
             )
             # custom_root can carry only floats beside the root.
             return solution.value, (solution.result == optimistix.RESULTS.successful) * 1.0
 
         # optimistix's own derivative raises if one member of a batch is not finite.
         change, converged = jax.lax.custom_root(
-            lambda change: change - increment(change),
-            jnp.zeros_like(y0),
-            newton,
-            solve_dense,
-            has_aux=True,
+            lambda x: x - increment(x), jnp.zeros_like(y0), newton, solve_dense, has_aux=True
         )
         y1 = y0 + change
         results: Any = diffrax.RESULTS

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Vector = Float[Array, " dim"]
+from .scales import State
 
 
 def least_change(
-    gradients: Float[Array, "invariants dim"], changes: Float[Array, " invariants"], scale: Vector
-) -> Vector:
+    gradients: Float[Array, "invariants dim"], changes: Float[Array, " invariants"], scale: State
+) -> State:
     """The δ of least ‖δ / scale‖ with `gradients` δ = `changes`.
 
     Gram-Schmidt, unrolled. A gradient that vanishes or depends on the earlier ones, as at an
@@ -38,36 +38,13 @@ def least_change(
     return step * scale
 
 
-def project(
-    invariant: Callable[[Vector], Any], x: Vector, level: Array, scale: Vector, iterations: int
-) -> Vector:
-    """Newton's steps from `x` towards invariant(x) = level.
-
-    With optimistix's Newton in their place, a simulation took a quarter longer to compile, and its
-    derivative a third.
-    """
-
-    def values(x: Vector) -> tuple[Array, Array]:
-        value = jnp.atleast_1d(jnp.asarray(invariant(x), x.dtype))
-        return value, value
-
-    def newton(_: Any, x: Vector) -> Vector:
-        gradients, value = jax.jacfwd(values, has_aux=True)(x)
-        # Round-off, divided by the small gradient near an equilibrium, would move the state far.
-        settled = jnp.abs(level - value) <= 2 * jnp.finfo(x.dtype).eps * jnp.abs(level)
-        step = least_change(gradients, jnp.where(settled, 0, level - value), scale)
-        return jnp.where(jnp.isfinite(step).all(), x + step, x)
-
-    return jax.lax.fori_loop(0, iterations, newton, x)
-
-
 class _Interpolation(diffrax.AbstractLocalInterpolation):
     t0: Any
     t1: Any
     inner: Any
-    project: Callable[[Vector], Vector]
+    project: Callable[[State], State]
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Vector:
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> State:
         if t1 is not None:
             return self.evaluate(t1, left=left) - self.evaluate(t0, left=left)
         return self.project(self.inner.evaluate(t0, left=left))
@@ -84,12 +61,12 @@ class Projecting(diffrax.AbstractWrappedSolver, diffrax.AbstractAdaptiveSolver):
     """
 
     solver: diffrax.AbstractSolver
-    invariant: Callable[[Vector], Any]
+    invariant: Callable[[State], Any]
     iterations: int = eqx.field(static=True, default=3)
 
     @property
     def interpolation_cls(self) -> Any:
-        def build(*, t0: Any, t1: Any, level: Array, scale: Vector, **info: Any) -> _Interpolation:
+        def build(*, t0: Any, t1: Any, level: Array, scale: State, **info: Any) -> _Interpolation:
             inner = self.solver.interpolation_cls(t0=t0, t1=t1, **info)
             return _Interpolation(t0, t1, inner, functools.partial(self._project, level, scale))
 
@@ -121,12 +98,27 @@ class Projecting(diffrax.AbstractWrappedSolver, diffrax.AbstractAdaptiveSolver):
     def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
         return self.solver.func(terms, t0, y0, args)
 
-    def _project(self, level: Array, scale: Vector, x: Vector) -> Vector:
-        return project(self.invariant, x, level, scale, self.iterations)
+    def _level(self, x: State) -> Float[Array, " invariants"]:
+        return jnp.atleast_1d(jnp.asarray(self.invariant(x), x.dtype))
+
+    def _project(self, level: Array, scale: State, x: State) -> State:
+        """Newton's steps from `x` towards invariant(x) = level.
+
+        With optimistix's Newton in their place, a simulation took a quarter longer to compile, and
+        its derivative a third.
+        """
+
+        def newton(_: Any, x: State) -> State:
+            gradients, value = jax.jacfwd(lambda x: (self._level(x),) * 2, has_aux=True)(x)
+            # Round-off, over the small gradient near an equilibrium, would move the state far.
+            settled = jnp.abs(level - value) <= 2 * jnp.finfo(x.dtype).eps * jnp.abs(level)
+            step = least_change(gradients, jnp.where(settled, 0, level - value), scale)
+            return jnp.where(jnp.isfinite(step).all(), x + step, x)
+
+        return jax.lax.fori_loop(0, self.iterations, newton, x)
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Any:
-        level = jnp.atleast_1d(jnp.asarray(self.invariant(y0), y0.dtype))
-        return self.solver.init(terms, t0, t1, y0, args), level, jnp.zeros_like(y0)
+        return self.solver.init(terms, t0, t1, y0, args), self._level(y0), jnp.zeros_like(y0)
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any

@@ -16,7 +16,7 @@ State = Float[Array, " dim"]
 Time = Float[Array, ""]
 
 # The most times at which the inputs are looked at.
-_PROBES = 1024
+_INPUT_PROBES = 1024
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -60,7 +60,7 @@ def natural_scales(
         near, far = jax.vmap(field, (None, 0))(times[0], points)
         return far - near
 
-    rates = jax.vmap(field, (0, None))(times[:: math.ceil(times.size / _PROBES)], x0)
+    rates = jax.vmap(field, (0, None))(times[:: math.ceil(times.size / _INPUT_PROBES)], x0)
     # At an equilibrium the rate is round-off, and the speed is that of the terms that cancel.
     terms = change(share**2 * jnp.abs(x0)) / share**2
     speed = jnp.nan_to_num(jnp.abs(jnp.vstack([rates, terms])), posinf=0).max(axis=0)
@@ -74,9 +74,8 @@ def natural_scales(
         moved = time * jnp.abs(rate - fed)
         feeding = (fed == 0) & (reach < share**2 * moved)
         bounded = feeding | (moved <= jnp.maximum(reach, share * jnp.abs(x0)))
-        wider = _Trial(
-            time, jnp.where(feeding, moved, reach), jnp.where(feeding, rate, fed), ~feeding.any()
-        )
+        reach, fed = jnp.where(feeding, moved, reach), jnp.where(feeding, rate, fed)
+        wider = _Trial(time, reach, fed, ~feeding.any())
         short_enough = jnp.all(bounded & jnp.isfinite(moved))
         return jax.tree.map(lambda a, b: jnp.where(short_enough, a, b), wider, begin(time / 8))
 

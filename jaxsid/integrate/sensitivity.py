@@ -13,11 +13,11 @@ from jax.flatten_util import ravel_pytree
 # pass, and compile in a third of the time.
 _FEW = 32
 
-Solve = Callable[[Any, diffrax.AbstractAdjoint], Any]
+Solving = Callable[[Any, diffrax.AbstractAdjoint], Any]
 
 
 @eqx.filter_custom_jvp
-def differentiable(arguments: Any, *, solve: Solve, sloped: Solve | None = None) -> Any:
+def differentiable(arguments: Any, *, solve: Solving, sloped: Solving | None = None) -> Any:
     """`solve(arguments, adjoint)`, which may close over no traced value.
 
     While it is differentiated, `sloped` takes its place if that is given.
@@ -26,7 +26,7 @@ def differentiable(arguments: Any, *, solve: Solve, sloped: Solve | None = None)
 
 
 @differentiable.def_jvp
-def _(primals: Any, tangents: Any, *, solve: Solve, sloped: Solve | None = None) -> Any:
+def _(primals: Any, tangents: Any, *, solve: Solving, sloped: Solving | None = None) -> Any:
     (arguments,), (directions,) = primals, tangents
     moves = jax.tree.map(lambda _, d: d is not None, arguments, directions, is_leaf=_is_none)
     moving, fixed = eqx.partition(arguments, moves, is_leaf=_is_none)

@@ -1,7 +1,7 @@
 """`simulate` and `simulate_many`: a model's trajectories, through diffrax."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..data.arrays import as_floats
 from ..models.base import AbstractModel
-from ..numerics.batches import map_members, on_mesh
+from ..numerics.batches import Devices, map_members, on_mesh
 from ..numerics.compilation import jit_recent
 from ..numerics.derivatives import not_differentiable, without_gradient
 from ..numerics.errors import DataError
@@ -20,9 +20,9 @@ from ..numerics.status import Result, is_ok
 from .field import Field, prepare
 from .implicit import Rosenbrock
 from .ramps import ramp_widths, with_ramps
-from .scales import natural_scales
+from .scales import State, natural_scales
 from .sensitivity import differentiable
-from .stepping import Options, check, integrate
+from .stepping import Options, integrate
 
 
 class Simulation(eqx.Module):
@@ -40,13 +40,7 @@ class Simulation(eqx.Module):
 
 
 def simulate(
-    model: Callable[..., Array],
-    x0: Any,
-    ts: Any,
-    inputs: Any = None,
-    *,
-    hold: bool = False,
-    **options: Any,
+    model: Any, x0: Any, ts: Any, inputs: Any = None, *, hold: bool = False, **options: Any
 ) -> Simulation:
     """Integrate x' = model(x, u) from `x0` at `ts[0]`, and return the state at each of `ts`.
 
@@ -63,14 +57,14 @@ def simulate(
         adjoint: a diffrax adjoint. The default differentiates in both modes, to any order.
     """
     field, x0 = prepare(model, x0, ts, inputs, hold)
-    return with_fallback(functools.partial(solve, field, x0), Options(**options))
+    return _with_fallback(functools.partial(_attempt, field, x0), Options(**options))
 
 
-def with_fallback(
+def _with_fallback(
     run: Callable[[Options, Simulation | None], Simulation], options: Options
 ) -> Simulation:
     """Run the explicit solver, and then the implicit one wherever that ran out of steps."""
-    check(options)
+    options.check()
     first = run(options, None)
     if options.solver is not None or options.substeps is not None:
         return first
@@ -91,16 +85,9 @@ def _needs_another(attempt: Simulation) -> Bool[Array, "*batch"]:
 
 
 @jit_recent
-def solve(
-    field: Field, x0: Float[Array, " dim"], options: Options, earlier: Simulation | None
-) -> Simulation:
+@on_mesh
+def _attempt(field: Field, x0: State, options: Options, earlier: Simulation | None) -> Simulation:
     """One solver's attempt. After an `earlier` one, it takes steps only if that ran out of them."""
-    return on_mesh(lambda arguments, _: _solve(*arguments), (field, x0, options, earlier), None)
-
-
-def _solve(
-    field: Field, x0: Float[Array, " dim"], options: Options, earlier: Simulation | None
-) -> Simulation:
     times = field.elapsed
     valid = jnp.isfinite(x0).all() & jnp.isfinite(times).all() & jnp.all(jnp.diff(times) >= 0)
     times = jnp.where(valid if earlier is None else valid & _needs_another(earlier), times, 0)
@@ -143,7 +130,7 @@ def simulate_many(
     parameters: Any = None,
     hold: bool = False,
     chunk: int = 128,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
     **options: Any,
 ) -> Simulation:
     """`simulate` for each member of a batch, `chunk` at a time on each of `devices`.
@@ -174,7 +161,7 @@ def simulate_many(
         common = (model, shared, hold, options)
         return map_members(_solve_one, (varied, earlier), common, chunk, devices, manual)
 
-    return with_fallback(run, Options(**options))
+    return _with_fallback(run, Options(**options))
 
 
 def _solve_one(member: Any, shared: Any) -> Simulation:
@@ -183,4 +170,4 @@ def _solve_one(member: Any, shared: Any) -> Simulation:
     model = eqx.combine(given.pop("model"), model) if "model" in given else model
     values = given.pop("parameters")
     model = model if values is None else model.with_parameters(values)
-    return solve(*prepare(model, **given, hold=hold), options, earlier)
+    return _attempt(*prepare(model, **given, hold=hold), options, earlier)

@@ -1,13 +1,10 @@
 """The call of `diffeqsolve`: its solver, its tolerances and its steps."""
 
-# pyright: reportIncompatibleMethodOverride=false, reportIncompatibleVariableOverride=false
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -15,12 +12,13 @@ from jaxtyping import Array, Float
 from ..numerics.derivatives import without_gradient
 from ..numerics.errors import DataError
 from ..numerics.status import Result
-from .controllers import Predictive, Watchdog, following
+from .controllers import FixedSteps, Watchdog
 from .implicit import Rosenbrock
 from .projection import Projecting
-from .scales import Scales, State, Time, least_share
+from .scales import State, Time, least_share
 
 MAX_STEPS = 16**5
+_TERM = diffrax.ODETerm(lambda s, x, field: field(s, x))
 
 
 class Options(NamedTuple):
@@ -34,21 +32,21 @@ class Options(NamedTuple):
     max_steps: int | None = None
     adjoint: diffrax.AbstractAdjoint | None = None
 
-
-def check(options: Options) -> None:
-    """Refuse options that cannot work together."""
-    solver, substeps = options.solver, options.substeps
-    if substeps is not None and substeps < 1:
-        raise DataError(f"substeps must be at least 1, not {substeps}")
-    if substeps is None and not isinstance(solver, diffrax.AbstractAdaptiveSolver | None):
-        raise DataError(
-            f"{type(solver).__name__} has no error estimate from which to choose its steps; "
-            "give substeps=, the number of equal steps between times"
-        )
-    if isinstance(options.adjoint, diffrax.ImplicitAdjoint):
-        raise DataError(
-            "ImplicitAdjoint differentiates a steady state, not a trajectory; leave out adjoint="
-        )
+    def check(self) -> None:
+        """Refuse options that cannot work together."""
+        solver, substeps = self.solver, self.substeps
+        if substeps is not None and substeps < 1:
+            raise DataError(f"substeps must be at least 1, not {substeps}")
+        if substeps is None and not isinstance(solver, diffrax.AbstractAdaptiveSolver | None):
+            raise DataError(
+                f"{type(solver).__name__} has no error estimate from which to choose its steps; "
+                "give substeps=, the number of equal steps between times"
+            )
+        if isinstance(self.adjoint, diffrax.ImplicitAdjoint):
+            raise DataError(
+                "ImplicitAdjoint differentiates a steady state, not a trajectory; "
+                "leave out adjoint="
+            )
 
 
 class Closed(eqx.Module):
@@ -76,12 +74,10 @@ def integrate(
     projected = field
     if isinstance(adjoint, diffrax.BacksolveAdjoint):
         # The pass backwards is of a tuple, which only diffrax's own parts can step.
-        backward = {
-            "solver": solver if isinstance(solver, diffrax.AbstractAdaptiveSolver) else usual,
-            "stepsize_controller": diffrax.PIDController(rtol, 0.1 * rtol),
-            "dt0": None,
-            "max_steps": MAX_STEPS,
-        } | ({"solver": usual} if isinstance(solver, Rosenbrock) else {})
+        suits = isinstance(solver, diffrax.AbstractAdaptiveSolver)
+        suits &= not isinstance(solver, Rosenbrock)
+        backward = {"solver": solver if suits else usual, "dt0": None, "max_steps": MAX_STEPS}
+        backward["stepsize_controller"] = diffrax.PIDController(rtol, 0.1 * rtol)
         adjoint = diffrax.BacksolveAdjoint(**backward | adjoint.kwargs)
         projected = without_gradient(field)
     if options.project and jax.eval_shape(lambda x: field.conserved(x), x0).size:
@@ -91,21 +87,24 @@ def integrate(
     if options.substeps is None:
         # A system at rest would stride over a pulse, and Rosenbrock has no accurate interpolant.
         knots = times if driven or hold or isinstance(options.solver, Rosenbrock) else None
-        atol, peak_tolerance = _absolute_tolerances(scales, rtol, options)
-        controller = Watchdog(  # pyright: ignore[reportCallIssue]
-            Predictive(rtol, atol, knots=knots, jumps=hold),
-            jax.lax.stop_gradient(times[-1]),
-            scales,
-            peak_tolerance,
-            max_steps,
-            options.solver is None,
+        atol = jnp.maximum(0.1 * rtol * scales.sizes, jnp.finfo(x0.dtype).tiny)
+        controller = Watchdog(
+            rtol,
+            atol if options.atol is None else jnp.asarray(options.atol, x0.dtype),
+            knots=knots,
+            jumps=hold,
+            end=jax.lax.stop_gradient(times[-1]),
+            scales=scales,
+            peak_tolerance=0.1 * rtol * least_share(x0.dtype) if options.atol is None else 0.0,
+            max_steps=max_steps,
+            impatient=options.solver is None,
         )
     else:
         fractions = jnp.arange(options.substeps, dtype=times.dtype) / options.substeps
         grid = jnp.append(times[:-1, None] + jnp.diff(times)[:, None] * fractions, times[-1])
-        controller, max_steps = _Grid(grid, hold), grid.size
+        controller, max_steps = FixedSteps(grid, hold), grid.size
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(_call),
+        _TERM,
         solver,
         times[0],
         times[-1],
@@ -127,45 +126,3 @@ def integrate(
         reached = jnp.where(good[-1], reached, watch.reached)
         failure = jnp.where(watch.result > 0, watch.result, Result.max_steps_reached)
     return jnp.where(good[:, None], xs, jnp.nan), reached, failure, solution.stats["num_steps"]
-
-
-def _call(s: Any, x: Array, field: Closed) -> Array:
-    return field(s, x)
-
-
-class _Grid(diffrax.AbstractStepSizeController):
-    """Steps to each of `ts`. Unlike diffrax's StepTo, it lets times repeat."""
-
-    ts: Float[Array, " nodes"]
-    # The field may jump at each of them, so a step ends just short of it.
-    jumps: bool = eqx.field(static=True)
-
-    def wrap(self, direction: Any) -> "_Grid":
-        return self
-
-    def init(self, *_: Any) -> Any:
-        return self._end(self.ts[0]), None
-
-    def adapt_step_size(self, t0: Any, t1: Any, *_: Any) -> Any:
-        start = following(self.ts, t0) if self.jumps else t1
-        return (
-            True,
-            start,
-            self._end(start),
-            jnp.array(True) if self.jumps else False,
-            None,
-            diffrax.RESULTS.successful,
-        )
-
-    def _end(self, start: Time) -> Time:
-        node = following(self.ts, start)
-        return jnp.where(self.jumps & (node < self.ts[-1]), eqxi.prevbefore(node), node)
-
-
-def _absolute_tolerances(scales: Scales, rtol: float, options: Options) -> tuple[State, float]:
-    """The tolerance at the start, and the share of a state's peak to which it rises."""
-    dtype = scales.sizes.dtype
-    if options.atol is not None:
-        return jnp.asarray(options.atol, dtype), 0.0
-    atol = jnp.maximum(0.1 * rtol * scales.sizes, jnp.finfo(dtype).tiny)
-    return atol, 0.1 * rtol * least_share(dtype)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ..data.arrays import as_floats
+from ..data.arrays import per_state
 from ..numerics.compilation import jit_recent
 from ..numerics.errors import DataError
 from ..numerics.least_squares import matmul
@@ -42,14 +42,11 @@ def sample_paths(
     slowest at every time, so only the latter bounds what a batch with runaways costs.
     """
     field, x0 = prepare(model, x0, ts, inputs, hold)
-    noise = as_floats("noise", noise).astype(x0.dtype)
-    if noise.shape not in ((), x0.shape):
-        raise DataError(f"noise has shape {noise.shape}; give one number, or one for each state")
+    noise = jnp.abs(per_state("noise", noise, x0.size)).astype(x0.dtype)
     if paths < 1:
         raise DataError(f"paths must be at least 1, not {paths}")
     if jnp.shape(max_steps) not in ((), field.ts.shape):
         raise DataError("max_steps must be one number, or one for each time")
-    noise = jnp.broadcast_to(jnp.abs(noise), x0.shape)
     return _sample(field, x0, noise, jax.random.split(key, paths), max_steps)
 
 
@@ -122,7 +119,7 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: Array
         reach = 2 * noise * jnp.sqrt(path.limit) * jnp.where(path.kick < 0, -1, 1)
         probes = jnp.stack([path.x, path.x + reach, path.x - reach])
         jacobians = jax.vmap(jax.jacfwd(forced, 1), (None, 0, None))(path.time, probes, path.kick)
-        rate = jnp.nanmax(jax.vmap(_fastest_rate)(jacobians * path.limit)) / path.limit
+        rate = jnp.nanmax(jax.vmap(_spectral_radius)(jacobians * path.limit)) / path.limit
         # Towards the zero of a root the rate has no bound, and the steps would never arrive.
         shortest = 16 * jnp.finfo(x0.dtype).eps * path.time
         longest = jnp.maximum(jnp.minimum(_RESOLUTION / rate, path.limit), shortest)
@@ -131,14 +128,11 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: Array
         time = jnp.where(count > 1, path.time + (end - path.time) / count, end)
         draw = jax.random.normal(jax.random.fold_in(key, path.steps), x0.shape, x0.dtype)
         kick = draw / jnp.sqrt(time - path.time)
-        x, _, _, state, _ = solver.step(
-            term, path.time, time, path.x, kick, path.solver_state, True
-        )
+        x, *_, state, _ = solver.step(term, path.time, time, path.x, kick, path.solver_state, True)
         alive = jnp.isfinite(x).all() & jnp.isfinite(rate)
         time = jnp.where(alive, time, path.time)
-        return _Path(
-            time, x, state, kick, jnp.minimum(1.5 * longest, times[-1]), path.steps + 1, alive
-        )
+        limit = jnp.minimum(1.5 * longest, times[-1])
+        return _Path(time, x, state, kick, limit, path.steps + 1, alive)
 
     def one(key: Array) -> Simulation:
         def advance(path: _Path, index: Array) -> tuple[_Path, Array]:
@@ -165,7 +159,7 @@ def _sample(field: Field, x0: Array, noise: Array, keys: Array, max_steps: Array
     return jax.vmap(one)(keys)
 
 
-def _fastest_rate(jacobian: Float[Array, "dim dim"]) -> Float[Array, ""]:
+def _spectral_radius(jacobian: Float[Array, "dim dim"]) -> Float[Array, ""]:
     """About the spectral radius of |J|, from traces of its powers, which no unit changes."""
     first = jnp.abs(jax.lax.stop_gradient(jacobian))
     second = matmul(first, first)

@@ -18,8 +18,9 @@ from ..formulas.evaluate import derivative
 Monomial = frozenset[tuple[Any, Any]]
 # The coefficient of each monomial.
 Sum = dict[Monomial, Any]
+Symbols = tuple[sympy.Symbol, ...]
 
-ONE: Monomial = frozenset()
+CONSTANT: Monomial = frozenset()
 _MAX_PRODUCTS = 5000
 # The most monomials that are tried as terms of an invariant.
 _MAX_MONOMIALS = 1200
@@ -44,7 +45,7 @@ def monomial_product(left: Iterable[tuple[Any, Any]], right: Iterable[tuple[Any,
     return frozenset(item for item in powers.items() if item[1])
 
 
-def as_expression(monomial: Monomial) -> sympy.Expr:
+def as_product(monomial: Monomial) -> sympy.Expr:
     """The monomial as a formula."""
     exact = ((atom, sympy.nsimplify(p) if 2 * p % 1 == 0 else p) for atom, p in monomial)
     return sympy.Mul(*(atom**power for atom, power in exact))
@@ -64,11 +65,10 @@ def is_polynomial(monomial: Monomial) -> bool:
 def expand(expression: Any, variables: frozenset[sympy.Symbol]) -> Sum:
     """The formula multiplied out, with every other symbol in the coefficients."""
     if not expression.free_symbols & variables:
-        return {} if expression.is_zero else {ONE: expression}
+        return {} if expression.is_zero else {CONSTANT: expression}
     if expression.is_Add:
-        return _collect(
-            item for part in expression.args for item in expand(part, variables).items()
-        )
+        parts = (expand(part, variables) for part in expression.args)
+        return _collect(item for part in parts for item in part.items())
     base, power = expression.as_base_exp() if expression.is_Pow else (expression, sympy.S.One)
     factors = expression.args if expression.is_Mul else ()
     if base.is_Add and power.is_Integer and power > 1:
@@ -81,7 +81,7 @@ def expand(expression: Any, variables: frozenset[sympy.Symbol]) -> Sum:
 
 
 def gradient(
-    monomial: Monomial, states: tuple[sympy.Symbol, ...], variables: frozenset[sympy.Symbol]
+    monomial: Monomial, states: Symbols, variables: frozenset[sympy.Symbol]
 ) -> Iterator[tuple[int, Monomial, Any]]:
     """The terms of the monomial's gradient: the state's index, a monomial and its coefficient."""
     for atom, power in monomial:
@@ -95,10 +95,7 @@ def gradient(
 
 
 def basis(
-    field: list[Sum],
-    states: tuple[sympy.Symbol, ...],
-    inputs: frozenset[sympy.Symbol],
-    logs: list[sympy.Expr],
+    field: list[Sum], states: Symbols, inputs: frozenset[sympy.Symbol], logs: list[sympy.Expr]
 ) -> dict[Monomial, int]:
     """The possible terms of an invariant, each with the stage at which it is first tried."""
     variables = frozenset(states)
@@ -107,20 +104,17 @@ def basis(
         if order > 1 and math.comb(len(states) + order, order) > _MAX_MONOMIALS:
             return []
         picks = itertools.combinations_with_replacement(states, order)
-        return [monomial_product(ONE, [(state, 1) for state in pick]) for pick in picks]
+        return [monomial_product(CONSTANT, [(state, 1) for state in pick]) for pick in picks]
 
     own = dict.fromkeys(m for row in field for m in row)
     own = [m for m in own if not any(atom.free_symbols & inputs for atom, _ in m)]
     functions = sorted({item for m in own for item in m if not item[0].is_Symbol}, key=str)
-    primitives = [
-        m for atom, power in functions for m in expand(_primitive(atom, power), variables)
-    ]
+    primitives = [m for function in functions for m in expand(_primitive(*function), variables)]
     # A force times a coordinate that it depends on.
     integrals = [monomial_product(m, [(s, 1)]) for m in own for s in states if s in dict(m)]
     wider = [monomial_product(m, [(state, 1)]) for m in own for state in states]
-    products = [
-        monomial_product(m, factor) for m in primitives for k in (1, 2) for factor in monomials(k)
-    ]
+    factors = monomials(1) + monomials(2)
+    products = [monomial_product(m, factor) for m in primitives for factor in factors]
     stages = [
         monomials(1),
         [frozenset({(log, 1)}) for log in logs],
@@ -133,20 +127,19 @@ def basis(
     for stage, terms in enumerate(stages):
         for term in terms:
             found.setdefault(term, stage)
-    found.pop(ONE, None)
+    found.pop(CONSTANT, None)
     return found
 
 
 def _primitive(atom: Any, power: float) -> sympy.Expr:
     if atom.func in _PRIMITIVES and (power == 1 or atom.func is sympy.exp):
         return _PRIMITIVES[atom.func](atom.args[0]) ** power
-    return sympy.log(atom) if power == -1 else as_expression(frozenset({(atom, power + 1)}))
+    return sympy.log(atom) if power == -1 else as_product(frozenset({(atom, power + 1)}))
 
 
 def _product(left: Sum, right: Sum) -> Sum:
-    return _collect(
-        (monomial_product(m, n), a * b) for m, a in left.items() for n, b in right.items()
-    )
+    pairs = itertools.product(left.items(), right.items())
+    return _collect((monomial_product(m, n), a * b) for (m, a), (n, b) in pairs)
 
 
 def _collect(items: Iterable[tuple[Monomial, Any]]) -> Sum:

@@ -12,10 +12,11 @@ from ..formulas.evaluate import derivative, evaluate
 from ..models.equations import Equations
 from .algebra import Monomial, expand, monomial_product
 from .discover import Invariant, candidate_invariants
-from .elimination import Estimates, eliminate
+from .elimination import Covariance, Estimates, eliminate
 
 # Far past any level of significance, so that too small a covariance hides no invariant.
 _MAX_CHI_SQUARED = 200.0
+_PRICE = 10.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Constrained:
 
     # Its parameters are some of the free model's, under the same names.
     model: Equations
-    covariance: Float[np.ndarray, "parameters parameters"]
+    covariance: Covariance
     # The squared distance from the free model's parameters, in their covariance.
     chi_squared: float
     # Each of the other parameters, as a rational function of those that remain. May be zero.
@@ -40,27 +41,22 @@ class Constrained:
 
 def nearest_conserving(
     model: Equations,
-    covariance: Float[np.ndarray, "parameters parameters"],
+    covariance: Covariance,
     samples: Float[np.ndarray, "samples states"],
     *,
     inputs: Mapping[str, np.ndarray] | None = None,
     keep: Iterable[str] = (),
-    price: float = 10.0,
 ) -> Constrained | None:
-    """Find the candidates, and impose those whose χ² is within `price` for each lost parameter."""
+    """Find the candidates, and impose those whose χ² is within a price for each lost parameter."""
+    rates, states, constants = model.expressions, model.states, model.constants
     candidates = candidate_invariants(
-        model.expressions,
-        model.states,
-        samples,
-        inputs=inputs,
-        constants=model.constants,
-        covariance=covariance,
+        rates, states, samples, inputs=inputs, constants=constants, covariance=covariance
     )
     keep = tuple(keep)
 
     def impose(chosen: Sequence[Invariant]) -> Constrained | None:
         trial = constrain(model, covariance, chosen, keep=keep)
-        return trial if trial and trial.chi_squared <= price * (trial.removed + 1) else None
+        return trial if trial and trial.chi_squared <= _PRICE * (trial.removed + 1) else None
 
     best = impose(candidates) if candidates else None
     if best is None and len(candidates) > 1:
@@ -74,7 +70,7 @@ def nearest_conserving(
 
 def constrain(
     model: Equations,
-    covariance: Float[np.ndarray, "parameters parameters"],
+    covariance: Covariance,
     candidates: Sequence[Invariant],
     *,
     keep: Iterable[str] = (),
@@ -94,12 +90,8 @@ def constrain(
     parameters = [sympy.Symbol(name) for name in model.names]
     bounds = dict(zip(model.names, model.bounds, strict=True))
     precious = {*keep, *(name for name, pair in bounds.items() if np.isfinite(pair).any())}
-    estimates = Estimates(
-        dict(zip(parameters, np.asarray(model.values), strict=True)),
-        np.asarray(covariance, float),
-        weights,
-        frozenset(map(sympy.Symbol, precious)),
-    )
+    fitted = dict(zip(parameters, np.asarray(model.values), strict=True))
+    estimates = Estimates(fitted, np.asarray(covariance, float), weights, precious)
     solved = eliminate(equations, estimates)
     if solved is None:
         return None

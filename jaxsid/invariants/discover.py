@@ -8,12 +8,12 @@ import numpy as np
 import sympy
 from jaxtyping import Bool, Float
 
-from ..data.records import Derivatives, Trajectory
+from ..data.records import Record
 from ..formulas.evaluate import derivative, evaluate
 from ..numerics.errors import DataError
 from .algebra import (
     Monomial,
-    as_expression,
+    as_product,
     basis,
     degree,
     expand,
@@ -22,6 +22,12 @@ from .algebra import (
     monomial_product,
 )
 from .nullspace import Entries, gather, prune, sparse_null_vector
+
+# A term may be spurious within this many standard errors of zero or, where those are unknown,
+# below this share of the largest term in its equation.
+_WEAK_SCORE, _WEAK_SHARE = 6.0, 0.05
+# Gradients at a smaller angle than this belong to one invariant, seen twice through the noise.
+_PARALLEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ def discover_invariants(model: Any, data: Any, *, tolerance: float = 0.1) -> tup
     """
     equations = model.to_sympy()
     states, inputs = tuple(equations), {}
-    if isinstance(data, Trajectory | Derivatives):
+    if isinstance(data, Record):
         xs = np.asarray(data.xs, float)
         if data.mask is not None:
             xs = np.where(np.reshape(data.mask, (*xs.shape[:-1], -1)), xs, np.nan)
@@ -63,9 +69,8 @@ def discover_invariants(model: Any, data: Any, *, tolerance: float = 0.1) -> tup
     if xs.ndim < 2 or xs.shape[-1] != len(states) or np.isnan(xs).all(axis=-2).any():
         raise DataError(f"the data need a column of values for each of {', '.join(states)}")
     samples = xs.reshape(-1, len(states))
-    return candidate_invariants(
-        tuple(equations.values()), states, samples, inputs=inputs, tolerance=tolerance
-    )
+    rates = tuple(equations.values())
+    return candidate_invariants(rates, states, samples, inputs=inputs, tolerance=tolerance)
 
 
 def candidate_invariants(
@@ -83,7 +88,7 @@ def candidate_invariants(
     Terms are matched monomial by monomial, so a candidate holds everywhere, and not only along the
     data. The search is repeated without the model's weakest terms.
     """
-    field = ExpandedField(expressions, states, samples, inputs or {}, constants or {})
+    field = _ExpandedField(expressions, states, samples, inputs or {}, constants or {})
     logs = [
         sympy.log(sign * state)
         for state, column in zip(field.states, samples.T, strict=True)
@@ -92,19 +97,18 @@ def candidate_invariants(
     ]
     stages = basis(field.sums, field.states, field.inputs, logs)
     # A term that jumps changes where its gradient shows nothing, as at each reversal of friction.
-    smooth = [term for term in stages if not as_expression(term).has(sympy.sign, sympy.Heaviside)]
+    smooth = [term for term in stages if not as_product(term).has(sympy.sign, sympy.Heaviside)]
     terms = sorted(smooth, key=lambda term: (stages[term], degree(term)))
     rows, columns, sources, parts = field.identity(terms)
     stage = np.array([stages[term] for term in terms])
     found: list[Invariant] = []
     for kept in field.trimmings(covariance):
         use = kept[sources]
-        for weights in _null_vectors(
-            gather(rows[use], columns[use], parts[use]), terms, stage, tolerance
-        ):
+        matrix = gather(rows[use], columns[use], parts[use])
+        for weights in _null_vectors(matrix, terms, stage, tolerance):
             # The first term has weight 1, and is a monomial where there is one.
             support = sorted(np.flatnonzero(weights), key=lambda i: not is_polynomial(terms[i]))
-            formulas = tuple(as_expression(terms[column]) for column in support)
+            formulas = tuple(as_product(terms[column]) for column in support)
             weights = weights[support] / weights[support[0]]
             if (defect := field.judge(formulas, weights)) is not None:
                 found.append(Invariant(formulas, tuple(weights.tolist()), defect))
@@ -119,9 +123,8 @@ def _null_vectors(
     live = prune(matrix, np.ones(len(terms), bool), tolerance)
     products: set[Monomial] = set()
     for limit in np.unique(stage[live]):
-        while (
-            weights := sparse_null_vector(matrix, live & (stage <= limit), tolerance)
-        ) is not None:
+        offered = stage <= limit
+        while (weights := sparse_null_vector(matrix, live & offered, tolerance)) is not None:
             yield weights
             support = [terms[column] for column in np.flatnonzero(weights)]
             leading = max(support, key=_graded)
@@ -129,10 +132,8 @@ def _null_vectors(
             if all(map(is_polynomial, support)):
                 # Without their leading terms, its powers and products do not come up again.
                 for _ in range(3):
-                    products |= {
-                        leading,
-                        *(monomial_product(leading, m) for m in products if degree(m) < 4),
-                    }
+                    products |= {monomial_product(leading, m) for m in products if degree(m) < 4}
+                    products.add(leading)
                 spent = products
             live &= [term not in spent for term in terms]
 
@@ -141,14 +142,7 @@ def _graded(term: Monomial) -> tuple[float, list[tuple[str, float]]]:
     return degree(term), sorted(((str(atom), power) for atom, power in term), reverse=True)
 
 
-# A term may be spurious within this many standard errors of zero or, where those are unknown,
-# below this share of the largest term in its equation.
-_WEAK_SCORE, _WEAK_SHARE = 6.0, 0.05
-# Gradients at a smaller angle than this belong to one invariant, seen twice through the noise.
-_PARALLEL = 0.05
-
-
-class ExpandedField:
+class _ExpandedField:
     """The model's terms, and its values at points scattered over the data's bounding box."""
 
     def __init__(
@@ -209,7 +203,7 @@ class ExpandedField:
         if not self.terms:
             return
         if covariance is None:
-            shapes = self._at_points([as_expression(monomial) for _, monomial, _ in self.terms])
+            shapes = self._at_points([as_product(monomial) for _, monomial, _ in self.terms])
             sizes = np.abs(self.values) * np.linalg.norm(shapes, axis=1)
             equations = np.array([index for index, _, _ in self.terms])
             doubts = _WEAK_SHARE * np.array([sizes[equations == i].max() for i in equations])
@@ -217,9 +211,8 @@ class ExpandedField:
             slopes = np.zeros((len(self.terms), len(self.constants)))
             for slope, (_, _, coefficient) in zip(slopes, self.terms, strict=True):
                 for symbol in coefficient.free_symbols:
-                    slope[list(self.constants).index(symbol)] = self._numbers(
-                        [derivative(coefficient, symbol)]
-                    )[0]
+                    index = list(self.constants).index(symbol)
+                    slope[index] = self._numbers([derivative(coefficient, symbol)])[0]
             sizes = np.abs(self.values)
             doubts = _WEAK_SCORE * np.sqrt(np.abs(np.sum(slopes @ covariance * slopes, axis=1)))
         weak = np.flatnonzero(sizes < doubts)
@@ -230,12 +223,8 @@ class ExpandedField:
 
     def judge(self, terms: tuple[sympy.Expr, ...], weights: np.ndarray) -> float | None:
         """The defect of the invariant, or None if it depends on those already judged."""
-        slopes = np.array(
-            [
-                weights @ self._at_points([derivative(term, x) for term in terms])
-                for x in self.states
-            ]
-        )
+        gradients = [self._at_points([derivative(term, x) for term in terms]) for x in self.states]
+        slopes = weights @ np.array(gradients)
         spans = np.array([[np.ptp(self.points[x]) or 1.0] for x in self.states])
         normal = _unit(slopes * spans)
         for earlier in self.normals:

@@ -14,23 +14,23 @@ _MAX_TERMS, _MAX_UNKNOWNS = 200, 150
 # An equation whose terms cancel to within this share already holds, but for the noise.
 _NEARLY = 0.3
 
+Covariance = Float[np.ndarray, "parameters parameters"]
+
 
 class Estimates(NamedTuple):
     """The unknowns: a model's parameters, and the weights of its candidate invariants."""
 
     parameters: dict[sympy.Symbol, float]
-    covariance: Float[np.ndarray, "parameters parameters"]
+    covariance: Covariance
     weights: dict[sympy.Symbol, float]
-    # Parameters to eliminate last.
-    precious: frozenset[sympy.Symbol]
+    # The names of the parameters to eliminate last.
+    precious: set[str]
 
 
 def eliminate(equations: list[sympy.Expr], estimates: Estimates) -> dict[Any, Any] | None:
     """Every weight and some parameters, as functions of the others that make `equations` vanish."""
-    exact = [
-        e.xreplace({x: sympy.Rational(str(x)) for x in e.atoms(sympy.Float)}) for e in equations
-    ]
-    exact = [equation for equation in exact if equation != 0]
+    decimals = {x: sympy.Rational(str(x)) for x in sympy.Tuple(*equations).atoms(sympy.Float)}
+    exact = [rational for equation in equations if (rational := equation.xreplace(decimals)) != 0]
     if any(equation.is_number for equation in exact):
         return None
     solved: dict[Any, Any] = {}
@@ -133,7 +133,7 @@ class _System:
                 rank = (
                     len(polynomial) > 1,
                     not self.is_weight[i],
-                    symbol in self.estimates.precious,
+                    symbol.name in self.estimates.precious,
                     len(polynomial),
                     -doubts[i] / (doubts.max() or 1),
                 )

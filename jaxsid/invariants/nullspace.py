@@ -50,11 +50,13 @@ def sparse_null_vector(
     if weights is None:
         return None
     columns = np.flatnonzero(live)
-    answers = [_thin(matrix, live, weights, order, tolerance) for order in (columns[::-1], columns)]
+    answers = [
+        _pared(matrix, live, weights, order, tolerance) for order in (columns[::-1], columns)
+    ]
     return min(answers, key=lambda answer: int(np.count_nonzero(answer)))
 
 
-def _thin(
+def _pared(
     matrix: Entries, live: np.ndarray, weights: np.ndarray, order: np.ndarray, tolerance: float
 ) -> np.ndarray:
     for column in order:

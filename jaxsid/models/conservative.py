@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
-from .dictionary import AbstractDictionary, as_function, scalar, variable_names
+from .dictionary import AbstractDictionary, StateNames, as_function, scalar, variable_names
 from .structure import AbstractStructure, checked, initial_coefficients
 
 
@@ -34,7 +34,7 @@ class Conservative(AbstractStructure):
         dictionary: AbstractDictionary,
         coefficients: Any = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
     ) -> None:
         self.dictionary = dictionary
         self.invariants = as_quantities(invariant, dictionary, names)
@@ -48,7 +48,7 @@ class Conservative(AbstractStructure):
         return skew_directions(gradients(self.invariants, x))
 
 
-def as_quantities(given: Any, dictionary: Any, names: Sequence[str] | None) -> tuple[Any, ...]:
+def as_quantities(given: Any, dictionary: Any, names: StateNames) -> tuple[Any, ...]:
     """One function or formula of the state, or a list of them, as pytrees."""
     states = checked(dictionary).names
     if names is not None:
@@ -74,6 +74,14 @@ def gradients(quantities: Sequence[Any], x: Float[Array, " dim"]) -> Float[Array
     """The gradient of each quantity at x."""
     rows = [jax.grad(scalar, argnums=1)(quantity, x) for quantity in quantities]
     return jnp.array(rows, x.dtype).reshape(len(rows), x.size)
+
+
+def skew_matrix(upper: Float[Array, " pairs"], dim: int) -> Float[Array, "dim dim"]:
+    """The skew-symmetric matrix with `upper` above its diagonal, row by row."""
+    index = np.zeros((dim, dim), int)
+    index[np.triu_indices(dim, 1)] = np.arange(upper.size)
+    above = np.tri(dim, k=-1, dtype=int).T
+    return upper[index + index.T] * (above - above.T)
 
 
 def skew_directions(gradients: Any) -> Any:

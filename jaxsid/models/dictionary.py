@@ -20,6 +20,9 @@ from .equations import as_formula
 # In units of chi-squared. Solvers add the part that grows with the number of samples.
 PRICE_PER_DEGREE = 1.5
 
+# None stands for the default names.
+StateNames = Sequence[str] | None
+
 
 class AbstractDictionary(eqx.Module):
     """Terms of the states `names` and the inputs `inputs`."""
@@ -107,7 +110,7 @@ class Dictionary(AbstractDictionary):
         terms: Sequence[str | sympy.Expr | Callable[..., Any]],
         dim: int | None = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
         inputs: int | Sequence[str] = (),
         constants: Mapping[str, Any] | None = None,
     ) -> None:
@@ -138,19 +141,14 @@ class Dictionary(AbstractDictionary):
 
     @property
     def prices(self) -> Float[np.ndarray, " terms"]:
-        return np.concatenate(
-            [
-                entry.prices
-                if isinstance(entry, AbstractDictionary)
-                else [PRICE_PER_DEGREE * self._degree(entry)]
-                for entry in self.entries
-            ]
-        )
+        return np.hstack([self._prices(entry) for entry in self.entries])
 
-    def _degree(self, entry: Any) -> float:
-        if not isinstance(entry, Formula):
-            return 2
-        return _degree(entry.expression, {sympy.Symbol(name) for name in self.names + self.inputs})
+    def _prices(self, entry: Any) -> Float[np.ndarray, " terms"] | float:
+        if isinstance(entry, AbstractDictionary):
+            return entry.prices
+        variables = {sympy.Symbol(name) for name in self.names + self.inputs}
+        degree = _degree(entry.expression, variables) if isinstance(entry, Formula) else 2
+        return PRICE_PER_DEGREE * degree
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -167,7 +165,7 @@ class Dictionary(AbstractDictionary):
 
 
 def variable_names(
-    dim: int | None, names: Sequence[str] | None, inputs: int | Sequence[str]
+    dim: int | None, names: StateNames, inputs: int | Sequence[str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the states and inputs: by default x, y, z or x0, x1, …, and u or u0, u1, …"""
     if names is None:

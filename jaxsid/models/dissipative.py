@@ -1,7 +1,7 @@
 """Fields along which a given quantity moves one way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..numerics.errors import DataError
 from .conservative import as_quantities, count_directions, gradients, skew_directions, values
-from .dictionary import AbstractDictionary, scalar
+from .dictionary import AbstractDictionary, StateNames, scalar
 from .structure import AbstractStructure, initial_coefficients
 
 
@@ -61,7 +61,7 @@ class Dissipative(AbstractIrreversible):
         dictionary: AbstractDictionary,
         coefficients: Any = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
     ) -> None:
         self.dictionary, self.invariants = dictionary, ()
         self.potential = _single(decreasing, dictionary, names)
@@ -90,7 +90,7 @@ class Metriplectic(AbstractIrreversible):
         dictionary: AbstractDictionary,
         coefficients: Any = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
     ) -> None:
         self.dictionary = dictionary
         self.invariants = as_quantities(energy, dictionary, names)
@@ -124,7 +124,7 @@ def _counts(dim: int, invariants: int) -> tuple[int, int]:
     return math.comb(dim, invariants + 2), count_directions(dim, invariants) ** 2
 
 
-def _single(given: Any, dictionary: AbstractDictionary, names: Sequence[str] | None) -> Any:
+def _single(given: Any, dictionary: AbstractDictionary, names: StateNames) -> Any:
     quantities = as_quantities(given, dictionary, names)
     if len(quantities) != 1:
         raise DataError(f"give one quantity that moves one way, not {len(quantities)}")

@@ -18,7 +18,7 @@ from ..numerics.errors import DataError
 from ..numerics.factorisations import eig, svd
 from ..numerics.least_squares import column_norms, matmul
 from ..numerics.small import exponential
-from .conservative import Conservative, gradients
+from .conservative import Conservative, gradients, skew_matrix
 from .dictionary import AbstractDictionary, Dictionary
 from .equations import Equations
 from .structure import AbstractStructure
@@ -41,16 +41,15 @@ def observable_form(model: AbstractStructure | Equations) -> ObservableForm:
         return _formula_form(model)
     if isinstance(model, Unstructured):
         return ObservableForm(model.coefficients.T, model.dictionary)
-    dim, size = model.dictionary.dim, model.dictionary.size
+    dim = model.dictionary.dim
     if isinstance(model, Conservative) and len(model.invariants) == 1:
-        upper = jnp.zeros((size, dim, dim), model.coefficients.dtype)
-        upper = upper.at[:, *np.triu_indices(dim, 1)].set(model.coefficients)
+        matrices = jax.vmap(lambda upper: skew_matrix(upper, dim))(model.coefficients)
 
         def products(x: Any, u: Any = None) -> Array:
             slopes = gradients(model.invariants, as_floats("x", x))
             return jnp.outer(model.dictionary(x, u), slopes).ravel()
 
-        return ObservableForm((upper - upper.mT).transpose(1, 0, 2).reshape(dim, -1), products)
+        return ObservableForm(matrices.transpose(1, 0, 2).reshape(dim, -1), products)
     strengths = jnp.maximum(model.parameters, model.prior().lower)
     matrix = jnp.kron(jnp.eye(dim, dtype=strengths.dtype), strengths)
     return ObservableForm(matrix, lambda x, u=None: model.columns(x, u).ravel())
@@ -100,7 +99,7 @@ class Koopman(eqx.Module):
         """The generator's eigenvalues and eigenfunctions, each of unit norm on the data."""
         finite = jnp.isfinite(self.generator).all()
         matrix = jnp.where(finite, self.generator.T, 0)
-        eigenvalues, vectors = differentiable_eigenpairs(matrix, *eig(stop_gradient(matrix)))
+        eigenvalues, vectors = differentiable_eigenpairs(matrix, tuple(eig(stop_gradient(matrix))))
         order = jnp.argsort(jnp.abs(eigenvalues))
         eigenvalues = jnp.where(finite, eigenvalues[order], jnp.nan)
         vectors = _largest_one(vectors.T[order]).T
@@ -129,7 +128,7 @@ class Koopman(eqx.Module):
         speed = derived_as(jnp.linalg.norm(rates), lambda: length(jnp.trace(squares)))
         pins = jnp.diag(jnp.where(self._constant(dtype), 2 * speed + 1, 0))
         _, singular, right = svd(stop_gradient(jnp.concatenate([rates, pins])))
-        least, vectors = differentiable_eigenpairs(squares + pins**2, singular**2, right.T)
+        least, vectors = differentiable_eigenpairs(squares + pins**2, (singular**2, right.T))
         residuals = derived_as(singular, lambda: length(least))
         weights = _largest_one(vectors.T[::-1][:count] / scales)
         return jnp.where(finite, weights, jnp.nan), residuals[::-1][:count]

@@ -1,6 +1,7 @@
 """Polynomial dictionaries: monomials, and two orthonormal families."""
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ..data.arrays import as_floats
 from ..numerics.errors import DataError
-from .dictionary import PRICE_PER_DEGREE, AbstractDictionary, variable_names
+from .dictionary import PRICE_PER_DEGREE, AbstractDictionary, StateNames, variable_names
 
 MAX_TERMS = 100_000
 
@@ -35,13 +36,9 @@ class AbstractPolynomial(AbstractDictionary):
     def exponents(self) -> Int[np.ndarray, "terms dim+inputs"]:
         """The degree of each term in each variable."""
         count = self.dim + len(self.inputs)
-        return np.array(
-            [
-                np.bincount(np.array(factors, int), minlength=count)
-                for degree in range(self.degree + 1)
-                for factors in itertools.combinations_with_replacement(range(count), degree)
-            ]
-        )
+        picks = functools.partial(itertools.combinations_with_replacement, range(count))
+        terms = (factors for degree in range(self.degree + 1) for factors in picks(degree))
+        return np.array([np.bincount(np.array(factors, int), minlength=count) for factors in terms])
 
     @property
     def prices(self) -> Float[np.ndarray, " terms"]:
@@ -52,12 +49,7 @@ class Polynomial(AbstractPolynomial):
     """The monomials of `dim` states, and of any `inputs`, up to a total degree."""
 
     def __init__(
-        self,
-        dim: int,
-        degree: int,
-        *,
-        names: Sequence[str] | None = None,
-        inputs: int | Sequence[str] = (),
+        self, dim: int, degree: int, *, names: StateNames = None, inputs: int | Sequence[str] = ()
     ) -> None:
         self.degree = degree
         self.names, self.inputs = variable_names(dim, names, inputs)
@@ -90,18 +82,15 @@ class AbstractOrthonormal(AbstractPolynomial):
         z = (variables - self.centre) / self.scale
         levels = [jnp.ones_like(z), z / self.recurrence(1)]
         for n in range(2, self.degree + 1):
-            levels.append(
-                (z * levels[-1] - self.recurrence(n - 1) * levels[-2]) / self.recurrence(n)
-            )
+            raised = z * levels[-1] - self.recurrence(n - 1) * levels[-2]
+            levels.append(raised / self.recurrence(n))
         return jnp.stack(levels)[self.exponents, np.arange(self.dim)].prod(axis=1)
 
 
 class Legendre(AbstractOrthonormal):
     """Polynomials that are orthonormal under the uniform distribution on a box."""
 
-    def __init__(
-        self, lower: Any, upper: Any, degree: int, *, names: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, lower: Any, upper: Any, degree: int, *, names: StateNames = None) -> None:
         lower, upper = as_floats("lower", lower), as_floats("upper", upper)
         self.centre, self.scale, self.degree = (upper + lower) / 2, (upper - lower) / 2, degree
         self.names, self.inputs = variable_names(lower.size, names, ())
@@ -113,9 +102,7 @@ class Legendre(AbstractOrthonormal):
 class Hermite(AbstractOrthonormal):
     """Polynomials that are orthonormal under independent normal distributions."""
 
-    def __init__(
-        self, mean: Any, deviation: Any, degree: int, *, names: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, mean: Any, deviation: Any, degree: int, *, names: StateNames = None) -> None:
         self.centre, self.scale = as_floats("mean", mean), as_floats("deviation", deviation)
         self.degree = degree
         self.names, self.inputs = variable_names(self.centre.size, names, ())

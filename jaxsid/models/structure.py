@@ -1,7 +1,7 @@
 """Fields of the form Σ coefficients[m, p] φ_m(x) d_p(x)."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -16,8 +16,10 @@ from ..formulas.tracing import to_expression, to_expressions
 from ..numerics.errors import DataError
 from ..numerics.least_squares import matmul
 from .base import AbstractModel, Prior
-from .dictionary import AbstractDictionary
+from .dictionary import AbstractDictionary, StateNames
 from .equations import Equations
+
+MAX_COEFFICIENTS = 10_000_000
 
 
 class AbstractStructure(AbstractModel):
@@ -80,17 +82,15 @@ class AbstractStructure(AbstractModel):
         lower, upper = np.where(one_sided, 0, -np.inf), np.full(prices.size, np.inf)
         return Prior(prices, lower, upper, np.zeros(prices.size, bool))
 
-    def to_equations(self, names: Sequence[str] | None = None) -> Equations:
+    def to_equations(self, names: StateNames = None) -> Equations:
         """The same field as formulas, with a constant c<m>_<p> for each coefficient in use.
 
         Raises `DataError` if a term or an invariant is a function that has no formula.
         """
-        dictionary = self.dictionary
+        dictionary, dim = self.dictionary, self.dictionary.dim
         names = dictionary.names if names is None else tuple(names)
-        if len(names) != dictionary.dim:
-            raise DataError(
-                f"the model has {dictionary.dim} states, and there are {len(names)} names"
-            )
+        if len(names) != dim:
+            raise DataError(f"the model has {dim} states, and there are {len(names)} names")
         terms = to_expressions(dictionary.terms, names + dictionary.inputs)
         directions = to_expressions(self.directions, names)
         values = np.asarray(self.coefficients, float)
@@ -98,7 +98,7 @@ class AbstractStructure(AbstractModel):
         prefix = "c"
         while any(name.startswith(prefix) and "_" in name for name in names + dictionary.inputs):
             prefix += "c"
-        field = np.full(dictionary.dim, sympy.S.Zero)
+        field = np.full(dim, sympy.S.Zero)
         constants, bounds = {}, {}
         for m, p in np.argwhere(used):
             name = f"{prefix}{m}_{p}"
@@ -118,13 +118,10 @@ class AbstractStructure(AbstractModel):
         )
 
     def to_sympy(
-        self, names: Sequence[str] | None = None, *, clip_roots: bool = False
+        self, names: StateNames = None, *, clip_roots: bool = False
     ) -> dict[str, sympy.Expr]:
         """Each state's derivative, as `Equations.to_sympy` gives it."""
         return self.to_equations(names).to_sympy(clip_roots=clip_roots)
-
-
-MAX_COEFFICIENTS = 10_000_000
 
 
 def initial_coefficients(dictionary: Any, directions: int, given: Any) -> Array:

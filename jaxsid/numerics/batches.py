@@ -18,10 +18,17 @@ from jaxtyping import PyTree
 from .errors import DataError
 
 AnyMesh = Mesh | AbstractMesh
+Devices = Sequence[Any] | None
 Tree = TypeVar("Tree")
+# What to compute from one member of a batch, and from what all the members share.
+Task = Callable[[Any, Any], Any]
+
+# Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants as many as
+# fit with room to spare.
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
 
 
-def choose_mesh(devices: Sequence[jax.Device] | None, data: PyTree) -> AnyMesh | None:  # pyright: ignore[reportInvalidTypeForm]
+def choose_mesh(devices: Devices, data: PyTree) -> AnyMesh | None:
     """The mesh on which to work, or None to leave the placement to JAX.
 
     One program has one mesh. So under `jax.set_mesh`, or inside `jit` on data that are sharded over
@@ -63,30 +70,32 @@ def place(tree: Tree, mesh: AnyMesh | None, divide: bool) -> Tree:
     return jax.tree.map(move, tree)
 
 
-def on_mesh(
-    function: Callable[[PyTree, AnyMesh | None], Tree], arguments: PyTree, mesh: AnyMesh | None
-) -> Tree:
-    """`function(arguments, mesh)` inside `jit`. Every device ends with the whole answer."""
-    in_use = choose_mesh(None, arguments) if mesh is None else mesh
-    if in_use is None or not in_use.explicit_axes:
-        answer = function(arguments, mesh)
-        return (
-            answer
-            if mesh is None
-            else eqx.filter_shard(answer, NamedSharding(mesh, PartitionSpec()))
-        )
-    # With explicit axes, each gather and reshape would have to state its own sharding.
-    arrays, rest = eqx.partition(arguments, eqx.is_array)
+def on_mesh(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Under `jit`, run on `mesh=` or on the caller's. Every device ends with the whole answer."""
 
-    def automatic(arrays: PyTree) -> PyTree:
-        inner = None if mesh is None else jax.sharding.get_abstract_mesh()
-        answer = function(eqx.combine(arrays, rest), inner)
-        answer, fixed = eqx.partition(answer, eqx.is_array)
-        return answer, eqxi.Static(fixed)
+    @functools.wraps(function)
+    def call(*arguments: PyTree, mesh: AnyMesh | None = None) -> Tree:
+        def run(arguments: tuple, inner: AnyMesh) -> Tree:
+            return function(*arguments) if mesh is None else function(*arguments, mesh=inner)
 
-    with jax.sharding.use_abstract_mesh(in_use):  # pyright: ignore[reportArgumentType]
-        answer, fixed = jax.sharding.auto_axes(out_sharding=PartitionSpec())(automatic)(arrays)
-    return eqx.combine(answer, fixed.value)
+        in_use = choose_mesh(None, arguments) if mesh is None else mesh
+        if in_use is None or (mesh is None and not in_use.explicit_axes):
+            return function(*arguments)
+        if not in_use.explicit_axes:
+            return eqx.filter_shard(run(arguments, in_use), NamedSharding(in_use, PartitionSpec()))
+        # With explicit axes, each gather and reshape would have to state its own sharding.
+        arrays, rest = eqx.partition(arguments, eqx.is_array)
+
+        def automatic(arrays: PyTree) -> PyTree:
+            answer = run(eqx.combine(arrays, rest), jax.sharding.get_abstract_mesh())
+            answer, fixed = eqx.partition(answer, eqx.is_array)
+            return answer, eqxi.Static(fixed)
+
+        with jax.sharding.use_abstract_mesh(in_use):  # pyright: ignore[reportArgumentType]
+            answer, fixed = jax.sharding.auto_axes(out_sharding=PartitionSpec())(automatic)(arrays)
+        return eqx.combine(answer, fixed.value)
+
+    return call
 
 
 def divide(tree: Tree, mesh: AnyMesh) -> Tree:
@@ -100,11 +109,6 @@ def divide(tree: Tree, mesh: AnyMesh) -> Tree:
     return jax.lax.with_sharding_constraint(jax.tree.map(pad, tree), sharding)
 
 
-# Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants as many as
-# fit with room to spare.
-_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
-
-
 def default_chunk(entries: int) -> int:
     """How many members to take at a time, if each works on this many numbers."""
     room = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
@@ -112,14 +116,9 @@ def default_chunk(entries: int) -> int:
 
 
 def map_members(
-    function: Callable[[Any, Any], Any],
-    members: Any,
-    shared: Any,
-    chunk: int,
-    devices: Sequence[Any] | None,
-    manual: bool = True,
+    task: Task, members: Any, shared: Any, chunk: int, devices: Devices, manual: bool = True
 ) -> Any:
-    """`function(member, shared)` along the first axis of `members`, compiled.
+    """`task(member, shared)` along the first axis of `members`, compiled.
 
     Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
     Unless `manual`, the compiler divides the work, and the devices' loops wait for one another.
@@ -132,7 +131,7 @@ def map_members(
     if mesh is None and jax.device_count() > 1:
         mesh = choose_mesh(jax.devices(), (members, shared))
     members, shared = place(members, mesh, True), place(shared, mesh, False)
-    return _map_members(function, members, shared, chunk, mesh, manual)
+    return _map_members(task, members, shared, chunk, manual, mesh=mesh)
 
 
 def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -148,30 +147,15 @@ def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
 
 
 @eqx.filter_jit
+@on_mesh
 def _map_members(
-    function: Callable[[Any, Any], Any],
-    members: Any,
-    shared: Any,
-    chunk: int,
-    mesh: AnyMesh | None,
-    manual: bool,
+    task: Task, members: Any, shared: Any, chunk: int, manual: bool, *, mesh: AnyMesh | None = None
 ) -> Any:
-    return on_mesh(functools.partial(_spread, function, chunk, manual), (members, shared), mesh)
-
-
-def _spread(
-    function: Callable[[Any, Any], Any],
-    chunk: int,
-    manual: bool,
-    arguments: Any,
-    mesh: AnyMesh | None,
-) -> Any:
-    members, shared = arguments
     # What is not an array, such as a network's activation, cannot pass through a loop.
     fixed = []
 
     def one(member: Any) -> Any:
-        arrays, rest = eqx.partition(function(member, shared), eqx.is_array)
+        arrays, rest = eqx.partition(task(member, shared), eqx.is_array)
         fixed.append(rest)
         return arrays
 

@@ -18,22 +18,25 @@ from .least_squares import column_norms, matmul, rank_tolerance
 from .status import Result
 
 Tree = TypeVar("Tree")
-Values = Inexact[Array, "*shape"]
+Numbers = Inexact[Array, "*shape"]
 Pair = tuple[Array, Array]
+Flat = Float[Array, " parameters"]
+# Eigenvalues, and eigenvectors as columns.
+Eigenpairs = tuple[Inexact[Array, " dim"], Inexact[Array, "dim dim"]]
 
 
-def derived_as(value: Values, formula: Callable[[], Values]) -> Values:
+def derived_as(value: Numbers, formula: Callable[[], Numbers]) -> Numbers:
     """`value`, with the derivatives of `formula()`, which is run only for them."""
     value = jax.lax.stop_gradient(value)
     return jax.lax.custom_root(lambda y: y - formula(), value, lambda _, y: y, lambda _, y: y)
 
 
-def length(square: Values) -> Values:
+def length(square: Numbers) -> Numbers:
     """The square root of a sum of squares, with the derivative 0 where that is 0."""
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
-def not_differentiable(value: Values, name: str, sources: PyTree) -> Values:
+def not_differentiable(value: Numbers, name: str, sources: PyTree) -> Numbers:
     """`value`, which depends on `sources` in a way that has no derivative here.
 
     Reverse mode raises if `value` is part of what is differentiated, and passes it by otherwise.
@@ -44,14 +47,12 @@ def not_differentiable(value: Values, name: str, sources: PyTree) -> Values:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _refusing(name: str, value: Values, source: Inexact[Array, ""]) -> Values:
+def _refusing(name: str, value: Numbers, source: Inexact[Array, ""]) -> Numbers:
     return value
 
 
 @_refusing.defjvp
-def _(
-    name: str, primals: tuple[Values, Array], tangents: tuple[Values, Array]
-) -> tuple[Values, Values]:
+def _(name: str, primals: Pair, tangents: Pair) -> Pair:
     unknown = jnp.full_like(primals[0], jnp.nan) * tangents[1].astype(primals[0].dtype)
     return _refusing(name, *primals), _no_cotangent.bind(unknown, name=name)
 
@@ -75,13 +76,13 @@ def without_gradient(tree: Tree) -> Tree:
 
 
 def differentiable_minimum(
-    residuals: Callable[[Array], Float[Array, " rows"]],
-    minimum: Float[Array, " parameters"],
+    residuals: Callable[[Flat], Float[Array, " rows"]],
+    minimum: Flat,
     free: Bool[Array, " parameters"],
-) -> Float[Array, " parameters"]:
+) -> Flat:
     """`minimum` of ‖residuals‖², made differentiable in all that `residuals` closes over.
 
-    Parameters that are not `free` stay where they are. With J the Jacobian, scaled to unit columns,
+    Flat that are not `free` stay where they are. With J the Jacobian, scaled to unit columns,
     the conditions are Jᵀr = 0 and, where J is singular, that the solution lies in the range of Jᵀ.
     None of this is computed unless a derivative is asked for.
     """
@@ -101,9 +102,8 @@ def differentiable_minimum(
         position = jnp.where(free, parameters * norms, 0)
         multipliers = lax.stop_gradient(matmul(position, undo))
         shortest = matmul(null, position - matmul(multipliers, scaled))
-        return jnp.where(
-            free, (stationary + shortest) / lax.stop_gradient(norms), parameters - minimum
-        )
+        unmet = (stationary + shortest) / lax.stop_gradient(norms)
+        return jnp.where(free, unmet, parameters - minimum)
 
     return lax.custom_root(conditions, minimum, lambda _, start: start, solve_dense)
 
@@ -181,20 +181,16 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
 
 
 @jax.custom_jvp
-def differentiable_eigenpairs(
-    matrix: Inexact[Array, "dim dim"],
-    values: Inexact[Array, " dim"],
-    vectors: Inexact[Array, "dim dim"],
-) -> tuple[Inexact[Array, " dim"], Inexact[Array, "dim dim"]]:
+def differentiable_eigenpairs(matrix: Inexact[Array, "dim dim"], pairs: Eigenpairs) -> Eigenpairs:
     """The eigenvalues and eigenvectors of `matrix`, with their derivatives by perturbation theory.
 
     No vector moves along itself, so the caller must fix each one's scale.
     """
-    return values, vectors
+    return pairs
 
 
 @differentiable_eigenpairs.defjvp
-def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Pair, Pair]:
+def _(primals: tuple[Array, Pair], tangents: tuple[Array, Pair]) -> tuple[Pair, Pair]:
     values, vectors = differentiable_eigenpairs(*primals)
     change = matmul(inverse(vectors), matmul(tangents[0].astype(vectors.dtype), vectors))
     gaps = values - values[:, None]

@@ -5,7 +5,7 @@ a thread of that pool. Once every thread waits, the program hangs: on two cores,
 is enough. It never divides one matrix or a small batch, so here a large batch is a loop over small
 ones, however many `vmap`s it has come through.
 
-`inverse` and `qr_triangle` have derivatives. Stop the gradient before any other.
+Only `inverse` has a derivative. Stop the gradient before any other.
 """
 
 import functools
@@ -60,11 +60,11 @@ def _invert_triangle(upper: Array) -> Array:
 svd = _undivided(functools.partial(jnp.linalg.svd, full_matrices=False), 10)
 eig = _undivided(jnp.linalg.eig, 10)
 eigh = _undivided(functools.partial(jnp.linalg.eigh, symmetrize_input=False), 5)
-# Both are of upper triangles.
+# These three give upper triangles.
 cholesky = _undivided(functools.partial(jnp.linalg.cholesky, upper=True), 1)
 invert_triangle = _undivided(_invert_triangle, 1)
+qr_triangle = _undivided(functools.partial(jnp.linalg.qr, mode="r"), 2)
 _inverse = _undivided(jnp.linalg.inv, 1)
-_qr_triangle = _undivided(functools.partial(jnp.linalg.qr, mode="r"), 2)
 
 
 @jax.custom_jvp
@@ -77,18 +77,3 @@ def inverse(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim 
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value = inverse(*primals)
     return value, -jnp.einsum("...ij,...jk,...kl", value, *tangents, value, precision="highest")
-
-
-@jax.custom_jvp
-def qr_triangle(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns columns"]:
-    """R of the QR of a tall matrix. Its derivative needs independent columns."""
-    return _qr_triangle(matrix)
-
-
-@qr_triangle.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # Qᵀ dA R⁻¹ is a skew matrix plus the triangle dR R⁻¹.
-    triangle, product = qr_triangle(*primals), functools.partial(jnp.matmul, precision="highest")
-    undo = inverse(triangle)
-    turned = product(product(product(*primals, undo).T, *tangents), undo)
-    return triangle, product(jnp.triu(turned) + jnp.tril(turned, -1).T, triangle)

@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import ArrayLike, Float, Int
 
 from .any_array import AnyArray
-from .status import Result
+from .status import Result, first_result
 
 
 class Linearisation(Protocol):
@@ -33,7 +33,7 @@ class Linearisation(Protocol):
         ...
 
 
-Point = TypeVar("Point")
+Iterate = TypeVar("Iterate")
 Tree = TypeVar("Tree")
 Local = TypeVar("Local", bound=Linearisation)
 
@@ -46,8 +46,8 @@ class Minimum(NamedTuple, Generic[Local]):
     steps: Int[AnyArray, ""]
 
 
-class _Progress(NamedTuple, Generic[Point, Local]):
-    trial: Point
+class _Iteration(NamedTuple, Generic[Iterate, Local]):
+    trial: Iterate
     best: Local | None
     # The share of a full step to take.
     stride: Float[AnyArray, ""]
@@ -83,10 +83,10 @@ class GaussNewton(eqx.Module):
 
     def minimise(
         self,
-        linearise: Callable[[Point], Local],
-        move: Callable[[Local, ArrayLike], Point],
-        start: Point,
-        settle: Callable[[Local, Point], Point] = lambda _, point: point,
+        linearise: Callable[[Iterate], Local],
+        move: Callable[[Local, ArrayLike], Iterate],
+        start: Iterate,
+        settle: Callable[[Local, Iterate], Iterate] = lambda _, point: point,
     ) -> Minimum[Local]:
         """Iterate from `start`. `move(linearisation, share)` takes a share of the full step.
 
@@ -101,7 +101,7 @@ class GaussNewton(eqx.Module):
                 return first if condition else second
             return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
-        def step(progress: _Progress) -> _Progress:
+        def step(progress: _Iteration) -> _Iteration:
             trial, best, stride, ventured, steps, _ = progress
             new = linearise(trial)
             best = new if best is None else best
@@ -114,29 +114,25 @@ class GaussNewton(eqx.Module):
             worthwhile = (best.remaining > 5 * self.tolerance) & (ventured < self.patience)
             onwards = ~taken & finite & worthwhile & (stride > 0.3)
             stride = xp.where(taken, xp.minimum(2 * stride, 1), stride / xp.where(onwards, 1, 3))
-            endings = [
+            spent = steps + 1 >= self.max_steps
+            doomed = (steps > 1) & taken & (best.objective - 8 * best.remaining > self.hopeless)
+            result = first_result(
                 (~finite & (steps == 0), Result.nonfinite),
                 ((best.remaining < self.tolerance) | (near & (stride < 0.3)), Result.successful),
                 (stride < self.shortest, Result.stalled),
-                ((steps + 1 >= self.max_steps) & near, Result.successful),
-                (steps + 1 >= self.max_steps, Result.max_steps_reached),
-                (
-                    (steps > 1) & taken & (best.objective - 8 * best.remaining > self.hopeless),
-                    Result.stalled,
-                ),
-            ]
-            result = xp.int32(running)
-            for holds, code in reversed(endings):
-                result = xp.where(holds, xp.int32(code), result)
+                (spent & near, Result.successful),
+                (spent, Result.max_steps_reached),
+                (doomed, Result.stalled),
+                (True, running),
+                xp=xp,
+            )
             trial = move(either(onwards, new, best), stride)
             trial = either(onwards & (ventured == 0), settle(new, trial), trial)
-            return _Progress(
-                trial, best, stride, xp.where(onwards, ventured + 1, 0), steps + 1, result
-            )
+            ventured = xp.where(onwards, ventured + 1, 0)
+            return _Iteration(trial, best, stride, ventured, steps + 1, result)
 
-        progress = _Progress(
-            start, None, np.float64(1), xp.int32(0), xp.int32(0), xp.int32(running)
-        )
+        none = xp.int32(0)
+        progress = _Iteration(start, None, np.float64(1), none, none, xp.int32(running))
         if traced:
             # The first step replaces these zeros, so that `linearise` is compiled only once.
             empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(linearise, start))
@@ -150,15 +146,15 @@ class GaussNewton(eqx.Module):
 
 
 def continuation(
-    stage: Callable[[Point, Int[AnyArray, ""]], tuple[Point, Minimum[Local], AnyArray]],
-    start: Point,
+    stage: Callable[[Iterate, Int[AnyArray, ""]], tuple[Iterate, Minimum[Local], AnyArray]],
+    start: Iterate,
 ) -> Minimum[Local]:
     """Solve a chain of problems under `jit`, each from the end of the last, and count all steps.
 
     `stage(point, index)` gives the next start, its minimum, and whether the chain goes on.
     """
 
-    def step(carry: tuple[Point, Minimum[Local], AnyArray, AnyArray]) -> tuple:
+    def step(carry: tuple[Iterate, Minimum[Local], AnyArray, AnyArray]) -> tuple:
         point, minimum, going = stage(carry[0], carry[3])
         return point, minimum._replace(steps=carry[1].steps + minimum.steps), going, carry[3] + 1
 

@@ -16,8 +16,11 @@ from jaxtyping import Array, Bool, Float
 from .small import apply, invert, product
 
 # Up to this many states, an unrolled step is small enough for XLA to fuse the whole pass.
-_UNROLLED = 2
+_UNROLLED_OUTPUTS = 2
+_FASTEST_PACE = 16.0
 
+# A number for each of the variances that are estimated.
+ByVariance = Float[Array, "*shape"]
 # H, or None where each state is measured directly.
 Design = Float[Array, "*nodes outputs dim"] | None
 
@@ -42,9 +45,7 @@ class Adjoint(NamedTuple):
     variance: Float[Array, "*nodes dim dim"]
 
 
-def observe(
-    design: Design, states: Float[Array, "*nodes dim _"]
-) -> Float[Array, "*nodes outputs _"]:
+def observe(design: Design, states: Float[Array, "*n dim _"]) -> Float[Array, "*n outputs _"]:
     """H times a matrix."""
     return states if design is None else product(design, states)
 
@@ -64,16 +65,14 @@ def covariance_pass(
     def take_in(covariance: Array, entry: tuple[Any, ...]) -> tuple[Array, Array]:
         i, noise, observed, h = entry
         row = covariance[i] if h is None else apply(covariance, h)
-        inverse = jnp.where(
-            observed, 1 / (jnp.abs(row[i] if h is None else (h * row).sum()) + noise), 0
-        )
+        variance = jnp.abs(row[i] if h is None else (h * row).sum()) + noise
+        inverse = jnp.where(observed, 1 / variance, 0)
         updated = covariance - row[:, None] * row * inverse
         # That difference cancels where the noise is small. Joseph's form mends it, and so does
         # shrinking row and column i by a ratio.
         if h is not None:
-            return updated - (apply(updated, h) - noise * inverse * row)[
-                :, None
-            ] * row * inverse, row
+            leftover = apply(updated, h) - noise * inverse * row
+            return updated - leftover[:, None] * row * inverse, row
         shrunk = covariance * jnp.where(observed, noise * inverse, 1)
         return jnp.where((eye[i, :, None] + eye[i]) > 0, shrunk, updated), row
 
@@ -81,7 +80,7 @@ def covariance_pass(
         transition, process, *entries = node
         predicted = product(transition, covariance, transition.T) + process
         predicted = (predicted + predicted.T) / 2
-        if outputs > _UNROLLED:
+        if outputs > _UNROLLED_OUTPUTS:
             covariance, rows = lax.scan(take_in, predicted, (jnp.arange(outputs), *entries))
         else:
             covariance, parts = predicted, []
@@ -92,20 +91,14 @@ def covariance_pass(
             rows = jnp.stack(parts)
         return covariance, (predicted, rows)
 
-    covariance, (predicted, rows) = lax.scan(
-        step, covariance, (transition, process, noise, observed, design)
-    )
+    nodes = transition, process, noise, observed, design
+    covariance, (predicted, rows) = lax.scan(step, covariance, nodes)
     spread = jnp.where(observed, jnp.abs(observe(design, rows.mT).diagonal(0, 1, 2)) + noise, 1)
     single_gains = (rows * (observed / spread)[..., None]).mT
     decorrelate = invert(eye + jnp.tril(observe(design, single_gains), -1))
-    return covariance, Gains(
-        transition,
-        design,
-        predicted,
-        gain=product(single_gains, decorrelate),
-        whitener=decorrelate * (observed * lax.rsqrt(spread))[..., None],
-        log_determinant=jnp.log(spread).sum(),
-    )
+    gain = product(single_gains, decorrelate)
+    whitener = decorrelate * (observed * lax.rsqrt(spread))[..., None]
+    return covariance, Gains(transition, design, predicted, gain, whitener, jnp.log(spread).sum())
 
 
 def mean_pass(
@@ -153,11 +146,9 @@ def smoothing_pass(
     def carried(matrix: Array, adjoint: Adjoint, own: Adjoint | None = None) -> Adjoint:
         mean = apply(matrix.mT, adjoint.mean)
         variance = product(matrix.mT, adjoint.variance, matrix)
-        return (
-            Adjoint(mean, variance)
-            if own is None
-            else Adjoint(own.mean + mean, own.variance + variance)
-        )
+        if own is None:
+            return Adjoint(mean, variance)
+        return Adjoint(own.mean + mean, own.variance + variance)
 
     design, whitener = gains.design, gains.whitener
     white = innovations(gains, predicted[..., None], measured[..., None])[..., 0]
@@ -172,29 +163,19 @@ def smoothing_pass(
         reverse=True,
     )
     process = carried(kept, filtered, on_states)
-    return earlier, Moments(
-        mean=predicted + apply(gains.predicted, process.mean),
-        covariance=gains.predicted - product(gains.predicted, process.variance, gains.predicted),
-        process=process,
-        measurement=carried(-gains.gain, filtered, own),
-    )
+    mean = predicted + apply(gains.predicted, process.mean)
+    covariance = gains.predicted - product(gains.predicted, process.variance, gains.predicted)
+    return earlier, Moments(mean, covariance, process, carried(-gains.gain, filtered, own))
 
 
-_FASTEST_PACE = 16.0
-
-
-def least_variance(scale: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def least_variance(scale: ByVariance) -> ByVariance:
     """The smallest noise that the filter can tell from round-off, for values of size `scale`."""
     return 20 * scale.__array_namespace__().finfo(scale.dtype).eps * scale**2
 
 
 def rebalance(
-    variances: Float[Array, "*shape"],
-    pace: Float[Array, "*shape"],
-    seen: Float[Array, "*shape"],
-    expected: Float[Array, "*shape"],
-    limit: float,
-) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+    variances: ByVariance, pace: ByVariance, seen: ByVariance, expected: ByVariance, limit: float
+) -> tuple[ByVariance, ByVariance]:
     """One Fellner-Schall update, by a factor of at most `limit`: the new variances and pace.
 
     The likelihood's slope in a variance is `seen − expected`, and the update multiplies by their
@@ -207,7 +188,6 @@ def rebalance(
     change = xp.log(xp.clip(ratio, 1 / limit, limit))
     speed = xp.where(change * pace > 0, 2 * xp.abs(pace), xp.abs(pace) / 4)
     # Close to the maximum, a higher pace would circle it for ever.
-    speed = xp.clip(speed, 1, xp.where(xp.abs(change) < 3e-3, 1.5, _FASTEST_PACE)).astype(
-        change.dtype
-    )
+    fastest = xp.where(xp.abs(change) < 3e-3, 1.5, _FASTEST_PACE)
+    speed = xp.clip(speed, 1, fastest).astype(change.dtype)
     return variances * xp.clip(xp.exp(speed * change), 1 / limit, limit), xp.sign(change) * speed

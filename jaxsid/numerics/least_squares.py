@@ -75,10 +75,8 @@ def solve_triangle(
         solved, done = _solve_free(scaled, keep), True
         values = solved.values * units
     else:
-        lower, upper = (
-            lax.stop_gradient(jnp.where(keep, bound, 0)).astype(units.dtype)
-            for bound in (lower, upper)
-        )
+        lower = lax.stop_gradient(jnp.where(keep, lower, 0)).astype(units.dtype)
+        upper = lax.stop_gradient(jnp.where(keep, upper, 0)).astype(units.dtype)
         low, high = lower / units, upper / units
         solved, done = _solve_bounded(scaled, low, high)
         values = jnp.where(solved.values >= high, upper, solved.values * units)
@@ -146,9 +144,6 @@ def _solve_bounded(scaled: Array, low: Array, high: Array) -> tuple[_Solved, Arr
         return solved._replace(values=values), (free & ~stopped) | released, done, steps + 1
 
     start = _Solved(jnp.clip(0, low, high), jnp.zeros(low.shape * 2, low.dtype), jnp.array(False))
-    solved, _, done, _ = lax.while_loop(
-        lambda state: ~state[2] & (state[3] < 4 * low.size + 10),
-        step,
-        (start, low < high, jnp.array(False), jnp.array(0)),
-    )
+    first, most = (start, low < high, jnp.array(False), jnp.array(0)), 4 * low.size + 10
+    solved, _, done, _ = lax.while_loop(lambda state: ~state[2] & (state[3] < most), step, first)
     return solved, done

@@ -9,6 +9,8 @@ from .least_squares import matmul
 
 # Up to this size an unrolled product fuses with its neighbours and beats a matrix kernel.
 _UNROLLED = 6
+# At norm 1, the terms of the exponential after these are below the round-off of float64.
+_TERMS, _SQUARINGS = 18, 24
 
 
 def product(*factors: Float[Array, "*batch _ _"]) -> Float[Array, "*batch _ _"]:
@@ -34,9 +36,8 @@ def invert(matrix: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch dim d
     dim = matrix.shape[-1]
     if dim > _UNROLLED:
         return inverse(matrix)
-    table = jnp.concatenate(
-        [matrix, jnp.broadcast_to(jnp.eye(dim, dtype=matrix.dtype), matrix.shape)], -1
-    )
+    identity = jnp.broadcast_to(jnp.eye(dim, dtype=matrix.dtype), matrix.shape)
+    table = jnp.concatenate([matrix, identity], -1)
     for i in range(dim):
         row = table[..., i : i + 1, :] / table[..., i : i + 1, i : i + 1]
         table = jnp.where((jnp.arange(dim) == i)[:, None], row, table - table[..., i : i + 1] * row)
@@ -53,13 +54,11 @@ def largest(values: Float[Array, "*batch entries"]) -> Float[Array, "*batch 1"]:
     return xp.take_along_axis(values, values.argmax(-1)[..., None], -1)
 
 
-# At norm 1, the terms after these are below the round-off of float64.
-_TERMS = 18
-_SQUARINGS = 24
-
-
 def exponential(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
-    """Taylor's series with scaling and squaring. A norm above 2²⁴ gives NaN."""
+    """Taylor's series with scaling and squaring. A norm above 2²⁴ gives NaN.
+
+    JAX's own `expm` calls LAPACK on its whole batch, which can deadlock.
+    """
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     halvings = jnp.maximum(jnp.frexp(jnp.linalg.norm(lax.stop_gradient(matrix), 1))[1], 0)
     small = matrix * jnp.ldexp(jnp.ones((), matrix.dtype), -halvings)

@@ -1,8 +1,10 @@
 """The code that stands beside every kernel's answer."""
 
 import enum
+from types import ModuleType
 
-from jaxtyping import Array, Bool, Int
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 
 class Result(enum.IntEnum):
@@ -37,3 +39,11 @@ _MESSAGES = {
 def is_ok(result: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
     """Whether the answer beside `result` can be used."""
     return result <= Result.rank_deficient
+
+
+def first_result(*cases: tuple[ArrayLike, ArrayLike], xp: ModuleType = jnp) -> Int[Array, ""]:
+    """The code of the first (condition, code) whose condition holds, or else `successful`."""
+    result = xp.int32(Result.successful)
+    for holds, code in reversed(cases):
+        result = xp.where(holds, xp.int32(code), result)
+    return result

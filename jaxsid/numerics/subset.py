@@ -13,12 +13,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+Triangle = Float[Array, "rows columns+1"]
+ByColumn = Float[Array, " columns"]
+Kept = Bool[Array, " columns"]
 
-class Subset(NamedTuple):
+
+class Descent(NamedTuple):
     """The kept columns, their least-squares coefficients, and misfit plus price."""
 
-    keep: Bool[Array, " columns"]
-    coefficients: Float[Array, " columns"]
+    keep: Kept
+    coefficients: ByColumn
     cost: Float[Array, ""]
 
 
@@ -49,12 +53,7 @@ def _toggle(table: _Table, column: Int[Array, ""]) -> _Table:
 
 
 @jax.jit
-def best_subset(
-    triangle: Float[Array, "rows columns+1"],
-    price: Float[Array, " columns"],
-    sign: Float[Array, " columns"],
-    start: Bool[Array, " columns"],
-) -> Subset:
+def best_subset(triangle: Triangle, price: ByColumn, sign: ByColumn, start: Kept) -> Descent:
     """Descend from `start` by drops, adds and swaps, on the triangle of [design | target].
 
     A price of +inf bars a column and one of −inf forces it in at no cost. Where `sign` is ±1, the
@@ -95,15 +94,10 @@ def best_subset(
             better = jnp.minimum(rows[out], gain.min()) < least
             return jnp.where(better, first, -1), jnp.where(swaps, swap[out].argmin(), -1)
 
-        urgent = jnp.select(
-            [waiting.any(), wrong.any(), loss.min() < 0],
-            [
-                jnp.where(waiting, jnp.where(forced, -1, price), jnp.inf).argmin(),
-                jnp.where(wrong, -loss - price, jnp.inf).argmin(),
-                loss.argmin(),
-            ],
-            -1,
-        )
+        cheapest = jnp.where(waiting, jnp.where(forced, -1, price), jnp.inf).argmin()
+        worst = jnp.where(wrong, -loss - price, jnp.inf).argmin()
+        needs = [waiting.any(), wrong.any(), loss.min() < 0]
+        urgent = jnp.select(needs, [cheapest, worst, loss.argmin()], -1)
         first, second = lax.cond(urgent >= 0, lambda: (urgent, -jnp.ones_like(urgent)), move)
         return first, second, wrong[first] & ~waiting.any()
 
@@ -117,19 +111,17 @@ def best_subset(
         waiting = (waiting & filling & (columns != first)) | (columns == second)
         return table, waiting, offences + (offends & (columns == first)), count + 1, going
 
-    empty = _Table(
-        (triangle / lengths).T,
-        jnp.zeros((size + 1, size + 1), triangle.dtype),
-        jnp.zeros(size + 1, bool),
-    )
-    table, *_ = lax.while_loop(
-        lambda carry: carry[-1] & (carry[-2] < 10 * size),
-        step,
-        (empty, start | forced, jnp.zeros(size, int), 0, jnp.array(True)),
-    )
+    no_slopes = jnp.zeros((size + 1, size + 1), triangle.dtype)
+    empty = _Table((triangle / lengths).T, no_slopes, jnp.zeros(size + 1, bool))
+    first = empty, start | forced, jnp.zeros(size, int), 0, jnp.array(True)
+    table, *_ = lax.while_loop(lambda carry: carry[-1] & (carry[-2] < 10 * size), step, first)
     keep = table.inside[:-1]
-    return Subset(
-        keep,
-        jnp.where(keep, table.slopes[-1, :-1] / lengths[:-1], 0),
-        (table.vectors[-1] ** 2).sum() + jnp.where(keep, price, 0).sum(),
-    )
+    cost = (table.vectors[-1] ** 2).sum() + jnp.where(keep, price, 0).sum()
+    return Descent(keep, jnp.where(keep, table.slopes[-1, :-1] / lengths[:-1], 0), cost)
+
+
+def best_of_three(triangle: Triangle, price: ByColumn, sign: ByColumn, previous: Kept) -> Descent:
+    """The best of the descents from the `previous` columns, from all, and from none."""
+    starts = jnp.stack([previous, price < jnp.inf, jnp.zeros_like(previous)])
+    found = lax.map(lambda start: best_subset(triangle, price, sign, start), starts)
+    return jax.tree.map(lambda part: part[jnp.nanargmin(found.cost)], found)

@@ -10,24 +10,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from ..data.arrays import as_floats
+from ..models.conservative import skew_matrix
 from ..numerics.derivatives import derived_as, differentiable_minimum
 from ..numerics.errors import DataError
 from ..numerics.least_squares import column_norms, matmul, rank_tolerance, solve_triangle
 from ..numerics.lyapunov import skew_least_squares
 from ..numerics.status import Result
 from .base import Solution
-from .samples import as_samples
-from .skew import (
-    AbstractSkewSolver,
-    Products,
-    above_diagonal,
-    compressed_products,
-    products,
-    skew_matrix,
-)
+from .skew import AbstractSkewSolver, Products, above_diagonal, compressed_products, products
 
 
-class Factors(NamedTuple):
+class _Factors(NamedTuple):
     """The field (a·φ) A ∇η, and how the search for it ended."""
 
     weights: Float[Array, " terms"]
@@ -50,36 +43,24 @@ class Alternating(AbstractSkewSolver):
     max_steps: int = eqx.field(static=True, default=1000)
 
     def solve(self, model: Any, data: Any, mask: Array) -> Solution:
-        self.check(model)
-        samples = as_samples(data)
+        samples = self.samples(model, data)
         small = compressed_products(model, samples)
-        start = random_start(small, self.key)
+        start = drawn = _random_start(small, self.key)
         if self.start is not None:
-            given = as_floats("start", self.start)
-            if given.shape != start.shape:
-                raise DataError(
-                    f"start has shape {given.shape}; the dictionary needs {start.shape}"
-                )
-            start = lax.stop_gradient(given.astype(start.dtype))
-        factors = alternate(small, start, self.max_steps, jnp.array(True))
+            start = lax.stop_gradient(as_floats("start", self.start).astype(drawn.dtype))
+        if start.shape != drawn.shape:
+            raise DataError(f"start has shape {start.shape}; the dictionary needs {drawn.shape}")
+        factors = _alternate(small, start, self.max_steps, jnp.array(True))
         full = products(model, samples)
-        weights, upper, result, steps = with_derivatives(factors, full)
-        misfit = derived_as(
-            jnp.sum((small.targets - small.field(weights, upper)) ** 2),
-            lambda: jnp.sum((full.targets - full.field(weights, upper)) ** 2),
-        )
-        result = jnp.where(samples.count > 0, result, Result.nonfinite)
-        weights = jnp.where(result == Result.nonfinite, jnp.nan, weights)
-        stats = {
-            "a": weights,
-            "A": skew_matrix(upper, model.dictionary.dim),
-            "steps": steps,
-            "residual": samples.share(misfit),
-        }
+        weights, upper, result, steps = _with_derivatives(factors, full)
+        misfit = _squared_misfit(small, full, weights[None], upper[None])
+        weights, result = samples.outcome(weights, result)
+        matrix = skew_matrix(upper, model.dictionary.dim)
+        stats = {"a": weights, "A": matrix, "steps": steps, "residual": samples.share(misfit)}
         return Solution(model.with_parameters(jnp.outer(weights, upper)), result, stats)
 
 
-def random_start(small: Products, key: PRNGKeyArray | None) -> Float[Array, " terms"]:
+def _random_start(small: Products, key: PRNGKeyArray | None) -> Float[Array, " terms"]:
     """Weights under which every term counts about equally, whatever its units."""
     terms, dtype = small.features.shape[1], small.features.dtype
     if key is None:
@@ -89,12 +70,12 @@ def random_start(small: Products, key: PRNGKeyArray | None) -> Float[Array, " te
     return draw / column_norms(small.features.mT.reshape(-1, terms))
 
 
-def alternate(small: Products, start: Array, max_steps: int, live: Bool[Array, ""]) -> Factors:
+def _alternate(small: Products, start: Array, max_steps: int, live: Bool[Array, ""]) -> _Factors:
     """The loop of section 4.1. Unless `live`, it takes no step and gives a = 0."""
     dim, dtype = small.targets.shape[1], small.targets.dtype
     floor = rank_tolerance(dtype) ** 2 * jnp.sum(small.targets**2)
 
-    def step(state: tuple[Factors, Array, Array]) -> tuple[Factors, Array, Array]:
+    def step(state: tuple[_Factors, Array, Array]) -> tuple[_Factors, Array, Array]:
         last, field, _ = state
         first = last.steps == 0
         weighted = small.weighted(jnp.where(first, start, last.weights))
@@ -110,19 +91,16 @@ def alternate(small: Products, start: Array, max_steps: int, live: Bool[Array, "
         result = jnp.maximum(result, jnp.where(largest == 0, 0, matrix_result))
         moved = matmul(columns, here + move)
         going = (jnp.sum((moved - field) ** 2) > floor) | (first & (result != Result.nonfinite))
-        return Factors(here + move, upper, result, last.steps + 1), moved, going
+        return _Factors(here + move, upper, result, last.steps + 1), moved, going
 
     upper = jnp.eye(1, dim * (dim - 1) // 2, dtype=dtype)[0]
-    empty = Factors(jnp.zeros_like(start), upper, jnp.int32(0), jnp.int32(0))
-    factors, _, going = lax.while_loop(
-        lambda state: state[2] & (state[0].steps < max_steps),
-        step,
-        (empty, jnp.zeros(small.targets.size, dtype), live),
-    )
+    empty = _Factors(jnp.zeros_like(start), upper, jnp.int32(0), jnp.int32(0))
+    first = empty, jnp.zeros(small.targets.size, dtype), live
+    factors, _, going = lax.while_loop(lambda at: at[2] & (at[0].steps < max_steps), step, first)
     return factors._replace(result=jnp.where(going, Result.max_steps_reached, factors.result))
 
 
-def with_derivatives(factors: Factors, full: Products) -> Factors:
+def _with_derivatives(factors: _Factors, full: Products) -> _Factors:
     """`factors`, with the derivatives that they have as a minimum of the misfit to `full`."""
     terms = factors.weights.size
     pinned = jnp.arange(factors.upper.size) == jnp.argmax(jnp.abs(factors.upper))
@@ -165,48 +143,47 @@ class Greedy(AbstractSkewSolver):
             raise DataError(f"max_terms must be at least 1, not {self.max_terms}")
 
     def solve(self, model: Any, data: Any, mask: Array) -> Solution:
-        self.check(model)
-        samples = as_samples(data)
+        samples = self.samples(model, data)
         small, full = compressed_products(model, samples), products(model, samples)
         terms, pairs = model.coefficients.shape
         rounds = min(self.max_terms, pairs) if self.refit else self.max_terms
-        start = random_start(small, self.key)
+        start = _random_start(small, self.key)
 
         def add_term(state: _Sum, index: Array) -> tuple[_Sum, tuple[Array, Array]]:
             left = lax.stop_gradient(_remainder(small, state.weights, state.uppers))
-            factors = alternate(left, start, self.max_steps, state.live)
-            factors = with_derivatives(factors, _remainder(full, state.weights, state.uppers))
+            factors = _alternate(left, start, self.max_steps, state.live)
+            factors = _with_derivatives(factors, _remainder(full, state.weights, state.uppers))
             weights = state.weights.at[index].set(factors.weights)
             uppers = state.uppers.at[index].set(factors.upper * state.live)
             # A term that has not quite converged still helps, and the next makes up for it.
             result = jnp.where(factors.result == Result.max_steps_reached, 0, factors.result)
             if self.refit:
                 weights, result = _refit(small, full, uppers)
-            misfit = derived_as(
-                jnp.sum(_remainder(small, weights, uppers).targets ** 2),
-                lambda: jnp.sum(_remainder(full, weights, uppers).targets ** 2),
-            )
-            residual = samples.share(misfit)
+            residual = samples.share(_squared_misfit(small, full, weights, uppers))
             live = state.live & (jnp.minimum(residual, state.residual - residual) > self.tolerance)
             state_after = _Sum(weights, uppers, residual, live, jnp.maximum(state.result, result))
             return state_after, (residual, state.live)
 
         weights, uppers = (jnp.zeros((rounds, size), start.dtype) for size in (terms, pairs))
-        empty = _Sum(
-            weights, uppers, jnp.array(jnp.inf, start.dtype), jnp.array(True), jnp.int32(0)
-        )
+        unfitted = jnp.array(jnp.inf, start.dtype)
+        empty = _Sum(weights, uppers, unfitted, jnp.array(True), jnp.int32(0))
         last, (residuals, added) = lax.scan(add_term, empty, jnp.arange(rounds))
         complete = ~last.live | (self.refit and rounds == pairs)
         result = jnp.where(complete, last.result, Result.max_steps_reached)
-        result = jnp.where(samples.count > 0, result, Result.nonfinite)
         coefficients = jnp.sum(last.weights[:, :, None] * last.uppers[:, None], axis=0)
-        coefficients = jnp.where(result == Result.nonfinite, jnp.nan, coefficients)
+        coefficients, result = samples.outcome(coefficients, result)
         stats = {"terms": jnp.sum(added), "residual": last.residual, "residuals": residuals}
         return Solution(model.with_parameters(coefficients), result, stats)
 
 
 def _remainder(rows: Products, weights: Array, uppers: Array) -> Products:
     return rows._replace(targets=rows.targets - jax.vmap(rows.field)(weights, uppers).sum(axis=0))
+
+
+def _squared_misfit(small: Products, full: Products, weights: Array, uppers: Array) -> Array:
+    """That of a sum of terms: its value from the few rows, and its derivative from them all."""
+    value = jnp.sum(_remainder(small, weights, uppers).targets ** 2)
+    return derived_as(value, lambda: jnp.sum(_remainder(full, weights, uppers).targets ** 2))
 
 
 def _refit(small: Products, full: Products, uppers: Array) -> tuple[Array, Array]:

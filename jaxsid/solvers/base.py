@@ -61,6 +61,16 @@ class Regression(NamedTuple):
     # The variance of a row's error, where it is known.
     variance: Float[Array, ""] | None = None
 
+    def finite(self) -> "Regression":
+        """The same problem or, for a failed member of a batch, one with nothing to search."""
+        usable = jnp.isfinite(self.triangle).all()
+        return self._replace(triangle=jnp.where(usable, self.triangle, 0), mask=self.mask & usable)
+
+    def from_zero(self) -> "Regression":
+        """The problem in θ, where this is the one in the step from `guess`."""
+        explained = matmul(self.triangle[:, :-1], self.guess)
+        return self._replace(triangle=self.triangle.at[:, -1].add(explained))
+
 
 class AbstractRegression(AbstractSolver):
     """A solver that picks columns and fits them by least squares. `Denoising` accepts any."""
@@ -82,17 +92,13 @@ class AbstractRegression(AbstractSolver):
             fitted = _fit_by_equation(self, model, samples, mask)
         else:
             fitted = _fit_jointly(self, model, samples, mask)
-        result = jnp.where(samples.count > 0, fitted.result, Result.nonfinite)
-        parameters = jnp.where(result == Result.nonfinite, jnp.nan, fitted.parameters)
-        stats = {
-            "mask": fitted.keep,
-            "standard_errors": fitted.errors,
-            "residual": samples.share(fitted.misfit),
-        }
+        parameters, result = samples.outcome(fitted.parameters, fitted.result)
+        residual = samples.share(fitted.misfit)
+        stats = {"mask": fitted.keep, "standard_errors": fitted.errors, "residual": residual}
         return Solution(model.with_parameters(parameters), result, stats)
 
 
-class _Solved(NamedTuple):
+class _Fitted(NamedTuple):
     parameters: Float[Array, " parameters"]
     keep: Bool[Array, " parameters"]
     errors: Float[Array, " parameters"]
@@ -100,26 +106,19 @@ class _Solved(NamedTuple):
     result: Int[Array, ""]
 
 
-def _finite(problem: Regression) -> Regression:
-    """A failed member of a batch gives the search nothing to do."""
-    finite = jnp.all(jnp.isfinite(problem.triangle))
-    triangle = jnp.where(finite, problem.triangle, 0)
-    return problem._replace(triangle=triangle, mask=problem.mask & finite)
-
-
-def _solve_kept(problem: Regression, keep: Array) -> _Solved:
+def _solve_kept(problem: Regression, keep: Array) -> _Fitted:
     triangle, prior = problem.triangle, problem.prior
     values, covariance, result = solve_triangle(triangle, keep, prior.lower, prior.upper)
     misfit = jnp.sum((matmul(triangle[:, :-1], values) - triangle[:, -1]) ** 2)
     variance = misfit / jnp.maximum(problem.rows - jnp.sum(keep), 0)
     errors = jnp.where(keep, jnp.sqrt(variance * jnp.diag(covariance)), 0)
     result = jnp.where(jnp.all(jnp.isfinite(triangle)), result, Result.nonfinite)
-    return _Solved(values, keep, errors, misfit, result)
+    return _Fitted(values, keep, errors, misfit, result)
 
 
 def _differentiable(
-    fitted: _Solved, residuals: Callable[[Array], Float[Array, " rows"]], prior: Prior, rows: Array
-) -> _Solved:
+    fitted: _Fitted, residuals: Callable[[Array], Float[Array, " rows"]], prior: Prior, rows: Array
+) -> _Fitted:
     """`fitted`, with the derivatives that it has as a minimum of ‖residuals‖²."""
     free = fitted.keep & (prior.lower < fitted.parameters) & (fitted.parameters < prior.upper)
     parameters = differentiable_minimum(residuals, fitted.parameters, free)
@@ -131,68 +130,62 @@ def _differentiable(
         spreads = jnp.where(free, jnp.sum(pseudo_inverse(design / norms)[0] ** 2, axis=1), 0)
         return length(spreads * misfit / (rows - jnp.sum(fitted.keep))) / norms
 
-    return fitted._replace(
-        parameters=parameters, misfit=misfit, errors=derived_as(fitted.errors, errors)
-    )
+    spread = derived_as(fitted.errors, errors)
+    return fitted._replace(parameters=parameters, misfit=misfit, errors=spread)
 
 
 def _fit_by_equation(
     solver: AbstractRegression, model: Unstructured, samples: Samples, mask: Array
-) -> _Solved:
+) -> _Fitted:
     """The equations share their columns and nothing else: one QR serves them all, and each keeps
     its own noise level."""
-    terms, dim = model.coefficients.shape
+    (terms, dim), dictionary = model.coefficients.shape, model.dictionary
     prior = Prior(*(field[::dim] for field in model.prior()))
-    shared = samples.triangle(
-        lambda part: side_by_side(part.average(model.dictionary), part.targets)
-    )
+    shared = samples.triangle(lambda part: side_by_side(part.average(dictionary), part.targets))
 
-    def fit_one(column: Array, target: Array, mask: Array, guess: Array) -> _Solved:
+    def fit_one(column: Array, target: Array, mask: Array, guess: Array) -> _Fitted:
+        def unexplained(values: Array) -> Array:
+            return target - matmul(samples.average(dictionary), values)
+
         last = jnp.append(column[:terms], jnp.linalg.norm(column[terms:]))
         triangle = jnp.column_stack([shared[: terms + 1, :terms], last])
         problem = Regression(triangle, samples.count, prior, mask, guess)
-        fitted = _solve_kept(problem, solver.select(_finite(problem)))
-        return _differentiable(
-            fitted,
-            lambda values: target - matmul(samples.average(model.dictionary), values),
-            prior,
-            samples.count,
-        )
+        fitted = _solve_kept(problem, solver.select(problem.finite()))
+        return _differentiable(fitted, unexplained, prior, samples.count)
 
     tables = mask.reshape(terms, dim), lax.stop_gradient(model.coefficients)
     each = jax.vmap(fit_one, in_axes=1)(shared[:, terms:], samples.targets, *tables)
     by_term = [table.T.ravel() for table in (each.parameters, each.keep, each.errors)]
-    return _Solved(*by_term, misfit=each.misfit.sum(), result=each.result.max())
+    return _Fitted(*by_term, misfit=each.misfit.sum(), result=each.result.max())
 
 
 def _fit_jointly(
     solver: AbstractRegression, model: AbstractModel, samples: Samples, mask: Array
-) -> _Solved:
+) -> _Fitted:
     prior, rows = model.prior(), samples.count * samples.targets.shape[1]
     guess = lax.stop_gradient(jnp.asarray(model.parameters, samples.targets.dtype))
     if model.linear:
         triangle = linearise(model.with_parameters(jnp.zeros_like(guess)), samples)
         problem = Regression(triangle, rows, prior, mask, guess)
-        fitted = _solve_kept(problem, solver.select(_finite(problem)))
+        fitted = _solve_kept(problem, solver.select(problem.finite()))
     else:
 
-        def descend_and_select(carry: tuple[Array, Array], _: None) -> tuple[Any, _Solved]:
+        def descend_and_select(carry: tuple[Array, Array], _: None) -> tuple[Any, _Fitted]:
             start, keep = carry
             values, triangle, converged = minimise_misfit(model, samples, start, keep)
             # The covariance is that of one more step, which is not taken.
             around = prior._replace(lower=prior.lower - values, upper=prior.upper - values)
             fitted = _solve_kept(Regression(triangle, rows, around, keep, values), keep)
             result = jnp.maximum(fitted.result, jnp.where(converged, 0, Result.max_steps_reached))
-            whole = triangle.at[:, -1].add(matmul(triangle[:, :-1], values))
-            keep = solver.select(_finite(Regression(whole, rows, prior, keep, values)))
+            whole = Regression(triangle, rows, prior, keep, values).from_zero()
+            keep = solver.select(whole.finite())
             return (values, keep), fitted._replace(parameters=values, result=result)
 
         # The second pass refits what the first one selected.
         passes = lax.scan(descend_and_select, (guess, mask), length=2)[1]
         fitted = jax.tree.map(lambda leaf: leaf[-1], passes)
-    return _differentiable(
-        fitted,
-        lambda values: residuals(model.with_parameters(values), samples).ravel(),
-        prior,
-        rows,
-    )
+
+    def unexplained(values: Array) -> Array:
+        return residuals(model.with_parameters(values), samples).ravel()
+
+    return _differentiable(fitted, unexplained, prior, rows)

@@ -1,6 +1,7 @@
 """The errors-in-variables solver."""
 
 from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from ..numerics.derivatives import length, not_differentiable, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
 from ..numerics.kalman import least_variance
-from ..numerics.least_squares import matmul, solve_triangle
+from ..numerics.least_squares import solve_triangle
 from ..numerics.status import Result
 from .base import AbstractRegression, AbstractSolver, Model, Regression, Solution
 from .regressions import BestSubset
@@ -50,9 +51,7 @@ class Denoising(AbstractSolver):
                 f"LeastSquares(), not {type(self.inner).__name__}"
             )
 
-    def solve(
-        self, model: Model, data: object, mask: Bool[Array, " parameters"]
-    ) -> Solution[Model]:
+    def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
         if not isinstance(data, Trajectory):
             raise DataError("Denoising fits a Trajectory(ts, xs); Derivatives need no denoising")
         grid = to_grid(data)
@@ -87,27 +86,18 @@ class Denoising(AbstractSolver):
 
         def select(estimate: Estimate) -> tuple[Point, Array]:
             """The terms that `inner` chooses, at the values that the linearisation gives them."""
-            triangle, point = estimate.filtered.triangle, estimate.point
-            finite = jnp.isfinite(triangle).all()
-            whole = jnp.where(finite, triangle, 0)
-            whole = whole.at[:, -1].add(matmul(whole[:, :-1], point.parameters))
+            triangle, values = estimate.filtered.triangle, estimate.point.parameters
+            whole = Regression(triangle, rows, prior, mask, values).finite().from_zero()
             # Where even the full dictionary misfits, the noise is still underestimated.
-            variance = jnp.maximum(whole[-1, -1] ** 2 / jnp.maximum(rows - mask.sum(), 1), 1)
-            keep = self.inner.select(
-                Regression(whole, rows, prior, mask & finite, point.parameters, variance)
-            )
-            values = (
-                solve_triangle(whole, keep, prior.lower, prior.upper)[0]
-                if model.linear
-                else point.parameters
-            )
-            return point._replace(parameters=jnp.where(keep, values, 0), pace=None), keep
+            variance = whole.triangle[-1, -1] ** 2 / jnp.maximum(rows - mask.sum(), 1)
+            keep = self.inner.select(whole._replace(variance=jnp.maximum(variance, 1)))
+            if model.linear:
+                values = solve_triangle(whole.triangle, keep, prior.lower, prior.upper)[0]
+            return estimate.point._replace(parameters=jnp.where(keep, values, 0), pace=None), keep
 
         def stage(carry: tuple[Point, Array, Array, Array], index: Array) -> tuple:
             point, keep, last, spent = carry
-            steps = jnp.where(
-                last, self.max_steps - spent, jnp.where(index == 0, 1, _STEPS_A_ROUND)
-            )
+            steps = jnp.select([last, index == 0], [self.max_steps - spent, 1], _STEPS_A_ROUND)
             driver = GaussNewton(jnp.where(last, round_off, 0.2), steps, near=25.0)
             minimum = replace(problem, bounds=bounds._replace(free=keep)).fit(point, driver)
             point, chosen = select(minimum.best)
@@ -123,9 +113,7 @@ def _problem(model: AbstractModel, grid: Grid, mask: Array) -> StateSpace:
     scale, prior = centre_and_scale(grid.ys, grid.observed)[1], model.prior()
     parameters = lax.stop_gradient(jnp.asarray(model.parameters, scale.dtype))
     reach = jnp.where(model.linear | (parameters == 0), jnp.inf, 2 * jnp.abs(parameters))
-    bounds = Bounds(
-        mask, *(jnp.asarray(each, scale.dtype) for each in (prior.lower, prior.upper, reach))
-    )
+    bounds = Bounds(mask, *jnp.array([prior.lower, prior.upper, reach], scale.dtype))
     limits = {"measurement": (jnp.sqrt(least_variance(scale)), jnp.inf)}
     observation = Observation(10 * scale**2, 10 * scale**2)
     return StateSpace(ModelField(model, mask), grid, observation, scale, bounds, limits)

@@ -1,16 +1,23 @@
 """`fit` and `fit_many`: one model and any solver, on one record or on a batch."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from ..data.records import Derivatives, Trajectory
+from ..data.records import Record, Trajectory
 from ..models.base import AbstractModel
-from ..numerics.batches import AnyMesh, choose_mesh, default_chunk, map_members, on_mesh, place
+from ..numerics.batches import (
+    AnyMesh,
+    Devices,
+    choose_mesh,
+    default_chunk,
+    map_members,
+    on_mesh,
+    place,
+)
 from ..numerics.errors import DataError
 from .base import AbstractSolver, Model, Solution
 from .denoising import Denoising
@@ -21,12 +28,12 @@ from .samples import as_samples
 
 def fit(
     model: Model,
-    data: Derivatives | Trajectory,
+    data: Record,
     solver: AbstractSolver | None = None,
     *,
     mask: Any = None,
     terms: Any = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
 ) -> Solution[Model]:
     """Fit the parameters of `model` to `data`. Compiled, and safe under jit, vmap and grad.
 
@@ -38,10 +45,10 @@ def fit(
 
     With `devices`, a long record is divided among them, and only small factors are exchanged.
     """
-    solver = checked_solver(model, data, solver, masked=mask is not None or terms is not None)
+    solver = _checked_solver(model, data, solver, masked=mask is not None or terms is not None)
+    mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
     if data.xs.ndim != 2:
         raise DataError(f"xs has shape {data.xs.shape}; fit a batch with fit_many or jax.vmap")
-    mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
     mesh = None if devices is None else choose_mesh(devices, (model, data))
     if mesh is not None and mesh.size > 1 and not solver.takes_samples:
         raise DataError(
@@ -49,14 +56,14 @@ def fit(
             "leave out devices=, or give a solver such as BestSubset()"
         )
     model, *options = place((model, solver, mask, terms), mesh, False)
-    return compiled_fit(model, place(data, mesh, True), *options, mesh=mesh)
+    return _compiled_fit(model, place(data, mesh, True), *options, mesh=mesh)
 
 
-def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> AbstractSolver:
+def _checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> AbstractSolver:
     """The solver to use, once the arguments of a fit are known to be of the right kinds."""
     if not isinstance(model, AbstractModel):
         raise DataError(f"expected a model such as Unstructured(...), not {type(model).__name__}")
-    if not isinstance(data, Derivatives | Trajectory):
+    if not isinstance(data, Record):
         raise DataError(
             f"expected Derivatives(xs, dxs) or Trajectory(ts, xs), not {type(data).__name__}"
         )
@@ -73,21 +80,14 @@ def checked_solver(model: Any, data: Any, solver: Any, masked: bool) -> Abstract
 
 
 @eqx.filter_jit
-def compiled_fit(
-    model: Any,
-    data: Any,
-    solver: AbstractSolver,
-    mask: Any,
-    terms: Any,
-    mesh: AnyMesh | None = None,
+@on_mesh
+def _compiled_fit(
+    model: Any, data: Any, solver: Any, mask: Any, terms: Any, *, mesh: AnyMesh | None = None
 ) -> Solution:
-    """`fit` after its checks."""
-    return on_mesh(_fit, (model, data, solver, mask, terms), mesh)
-
-
-def _fit(arguments: Any, mesh: AnyMesh | None) -> Solution:
-    model, data, solver, mask, terms = arguments
-    model, data = _one_precision(model, data)
+    # The data decide the precision of a fit.
+    dtype = jnp.result_type(jnp.float32, *filter(eqx.is_inexact_array, jax.tree.leaves(data)))
+    floats, rest = eqx.partition((model, data), eqx.is_inexact_array)
+    model, data = eqx.combine(jax.tree.map(lambda leaf: leaf.astype(dtype), floats), rest)
     if model.parameters.size == 0:
         raise DataError("the model has no parameters to fit")
     flags = parameter_mask(model, data, mask, terms)
@@ -96,23 +96,15 @@ def _fit(arguments: Any, mesh: AnyMesh | None) -> Solution:
     return solver.solve(model, data, flags)
 
 
-def _one_precision(model: Any, data: Any) -> Any:
-    """The data decide the precision of a fit."""
-    dtype = jnp.result_type(jnp.float32, *filter(eqx.is_inexact_array, jax.tree.leaves(data)))
-    return jax.tree.map(
-        lambda leaf: leaf.astype(dtype) if eqx.is_inexact_array(leaf) else leaf, (model, data)
-    )
-
-
 def fit_many(
     model: Model,
-    data: Derivatives | Trajectory,
+    data: Record,
     solver: AbstractSolver | None = None,
     *,
     mask: Any = None,
     terms: Any = None,
     chunk: int | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
 ) -> Solution[Model]:
     """`fit` for each record along the first axis of `data`. The answer's arrays gain that axis.
 
@@ -121,20 +113,18 @@ def fit_many(
     of records of unequal length. `model`, `mask` and `terms` are shared, unless they have the batch
     axis too. `devices` defaults to all, in every process.
     """
-    solver = checked_solver(model, data, solver, masked=mask is not None or terms is not None)
+    solver = _checked_solver(model, data, solver, masked=mask is not None or terms is not None)
+    mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
     if data.xs.ndim != 3:
         raise DataError(f"xs has shape {data.xs.shape}; fit_many needs (records, samples, dim)")
     size, parameters = len(data.xs), model.parameters.shape[-1]
-    mask, terms = (None if flags is None else jnp.asarray(flags, bool) for flags in (mask, terms))
-    arguments = (model, data, solver, mask, terms)
-    flags = [
-        each is not None and (each.ndim == 3 or each.shape == (size, parameters))
-        for each in (mask, terms)
-    ]
-    batched = (model.parameters.ndim == 2, True, False, *flags)
-    members, shared = eqx.partition(
-        arguments, tuple(eqx.is_array if each else False for each in batched)
-    )
+
+    def by_record(flags: Any) -> bool:
+        return flags is not None and (flags.ndim == 3 or flags.shape == (size, parameters))
+
+    batched = model.parameters.ndim == 2, True, False, by_record(mask), by_record(terms)
+    own = tuple(eqx.is_array if each else False for each in batched)
+    members, shared = eqx.partition((model, data, solver, mask, terms), own)
     if any(leaf.shape[:1] != (size,) for leaf in jax.tree.leaves(members)):
         raise DataError(f"the data hold {size} records; a batched model or mask needs as many")
     if chunk is None:
@@ -144,4 +134,4 @@ def fit_many(
 
 
 def _fit_one(member: Any, shared: Any) -> Solution:
-    return compiled_fit(*eqx.combine(member, shared))
+    return _compiled_fit(*eqx.combine(member, shared))

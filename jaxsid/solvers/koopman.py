@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..data.records import Derivatives, Trajectory
+from ..data.records import Derivatives, Record, Trajectory
 from ..models.dictionary import AbstractDictionary
 from ..models.koopman import Koopman
 from ..models.structure import checked
@@ -16,7 +16,7 @@ from .samples import as_samples
 
 
 @eqx.filter_jit
-def fit_koopman(dictionary: AbstractDictionary, data: Derivatives | Trajectory) -> Koopman:
+def fit_koopman(dictionary: AbstractDictionary, data: Record) -> Koopman:
     """The matrix L that minimises ‖dΨ/dt − L Ψ‖ over the data.
 
     `Derivatives` give dΨ/dt by the chain rule; for a model's generator, pass its derivatives at
@@ -24,12 +24,11 @@ def fit_koopman(dictionary: AbstractDictionary, data: Derivatives | Trajectory) 
     """
     if checked(dictionary).inputs:
         raise DataError("the Koopman generator needs a dictionary of the states alone")
-    if not isinstance(data, Derivatives | Trajectory) or data.xs.ndim != 2:
+    if not isinstance(data, Record) or data.xs.ndim != 2:
         raise DataError("expected one Derivatives(xs, dxs) or Trajectory(ts, xs)")
     if isinstance(data, Derivatives):
-        lifted = Derivatives(
-            *jax.jvp(jax.vmap(dictionary), (data.xs,), (data.dxs,)), mask=data.mask
-        )
+        values, rates = jax.jvp(jax.vmap(dictionary), (data.xs,), (data.dxs,))
+        lifted = Derivatives(values, rates, mask=data.mask)
     else:
         mask = None if data.mask is None else data.mask.all(axis=1)
         lifted = Trajectory(data.ts, jax.vmap(dictionary)(data.xs), mask=mask, run=data.run)

@@ -12,7 +12,7 @@ from ..numerics.least_squares import column_norms, matmul, rank_tolerance, solve
 from ..numerics.status import Result
 from .samples import Samples
 
-MAX_STEPS = 200
+_DESCENT_STEPS = 200
 
 
 def residuals(model: AbstractModel, samples: Samples) -> Float[Array, "samples dim"]:
@@ -62,8 +62,7 @@ def minimise_misfit(
         return inside(at.parameters + step(at.parameters, at.triangle, share))
 
     resolved = rank_tolerance(dtype) * jnp.sum(samples.targets**2)
-    driver = GaussNewton(
-        rank_tolerance(dtype) * resolved / 64, MAX_STEPS, resolved, patience=0, shortest=1e-6
-    )
+    tolerance = rank_tolerance(dtype) * resolved / 64
+    driver = GaussNewton(tolerance, _DESCENT_STEPS, resolved, patience=0, shortest=1e-6)
     best, result, _ = driver.minimise(local, move, inside(start))
     return best.parameters, best.triangle, result == Result.successful

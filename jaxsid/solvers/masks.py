@@ -21,7 +21,6 @@ def parameter_mask(model: AbstractModel, data: Any, mask: Any, terms: Any) -> Bo
     """One flag for each parameter, from the `mask` and `terms` of `fit`."""
     flags = jnp.ones(model.parameters.shape, bool)
     if mask is not None:
-        mask = jnp.asarray(mask, bool)
         table, own = _shapes(model)
         if mask.shape == table == own and not isinstance(model, Unstructured):
             raise DataError(
@@ -34,7 +33,7 @@ def parameter_mask(model: AbstractModel, data: Any, mask: Any, terms: Any) -> Bo
             flags = _from_table(model, data, mask)
         else:
             raise DataError(f"mask has shape {mask.shape}; it needs that of the parameters, {own}")
-    return flags if terms is None else flags & _from_table(model, data, jnp.asarray(terms, bool))
+    return flags if terms is None else flags & _from_table(model, data, terms)
 
 
 def _shapes(model: AbstractModel) -> tuple[tuple[int, ...] | None, tuple[int, ...]]:
@@ -57,9 +56,8 @@ def _from_table(model: Any, data: Any, table: Bool[Array, "terms dim"]) -> Bool[
     if isinstance(model, Unstructured):
         return table.ravel()
     points = _scattered(as_samples(data), 4 * model.parameters.size)
-    values, columns = lax.stop_gradient(
-        (points.average(model.dictionary), points.average(model.columns))
-    )
+    values = lax.stop_gradient(points.average(model.dictionary))
+    columns = lax.stop_gradient(points.average(model.columns))
     defined = jnp.isfinite(values).all(axis=1) & jnp.isfinite(columns).all(axis=(1, 2))
     values = jnp.where(defined[:, None], values, 0)
     columns = jnp.where(defined[:, None, None], columns, 0)

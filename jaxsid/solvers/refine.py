@@ -1,7 +1,6 @@
 """`refine`: fit a model's simulated trajectory to the measurements."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import diffrax
 import equinox as eqx
@@ -11,7 +10,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..data.arrays import as_columns, as_floats
+from ..data.arrays import as_columns, per_state
 from ..data.grid import centre_and_scale, to_grid
 from ..data.interpolation import nearest
 from ..data.records import Trajectory
@@ -30,12 +29,13 @@ from .base import Model, Solution
 
 # The problem at a given variance of the gaps.
 Shooting = Callable[[Array], StateSpace]
+Optimizer = optax.GradientTransformation
 
 
 def refine(
     model: Model,
     trajectory: Trajectory,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: Optimizer | None = None,
     *,
     noise: ArrayLike | None = None,
     states: ArrayLike | None = None,
@@ -66,11 +66,7 @@ def refine(
     if trajectory.xs.ndim != 2:
         raise DataError(f"xs has shape {trajectory.xs.shape}; refine a batch with jax.vmap")
     if noise is not None:
-        noise = as_floats("noise", noise)
-        if noise.shape not in ((), trajectory.xs.shape[1:]):
-            raise DataError(
-                f"noise has shape {noise.shape}; give one number, or one for each state"
-            )
+        noise = per_state("noise", noise, trajectory.xs.shape[1])
     if states is not None:
         states = as_columns("states", states, trajectory.ts.shape)
     solver = solver or diffrax.Tsit5()
@@ -84,7 +80,7 @@ def _refine(
     data: Trajectory,
     noise: Array | None,
     guess: Array | None,
-    optimizer: optax.GradientTransformation | None,
+    optimizer: Optimizer | None,
     drift: float,
     solver: diffrax.AbstractSolver,
     max_steps: int,
@@ -93,23 +89,14 @@ def _refine(
     grid = to_grid(data.replace(mask=~jnp.isnan(data.xs) if data.mask is None else data.mask))
     xs = nearest(grid.ys, grid.observed) if guess is None else guess.astype(dtype)
     scale = centre_and_scale(xs, jnp.ones_like(grid.observed))[1]
-    unit = (
-        scale if noise is None else jnp.where(noise > 0, noise, jnp.ones_like(scale)).astype(dtype)
-    )
-    parameters, lower, upper = (
-        jnp.asarray(each, dtype) for each in (model.parameters, prior.lower, prior.upper)
-    )
+    unit = scale if noise is None else jnp.where(noise > 0, noise, 1).astype(dtype)
+    parameters, lower, upper = jnp.array([model.parameters, prior.lower, prior.upper], dtype)
     free = (parameters != 0) | prior.forced
     parameters = jnp.where(free, jnp.clip(parameters, lower, upper), 0)
     reach = lax.stop_gradient(jnp.where(parameters == 0, jnp.inf, 2 * jnp.abs(parameters)))
     spread = lax.stop_gradient(scale**2) * jnp.finfo(dtype).eps ** -0.4
-    parts = (
-        ModelField(model, free),
-        grid,
-        Observation(spread, spread),
-        scale,
-        Bounds(free, lower, upper, reach),
-    )
+    bounds = Bounds(free, lower, upper, reach)
+    parts = ModelField(model, free), grid, Observation(spread, spread), scale, bounds
     # Gaps below the error of integration cannot be closed.
     floor = (30 * jnp.finfo(dtype).eps ** 0.8 * jnp.abs(xs / unit).max()) ** 2
     slack = lax.stop_gradient(jnp.maximum(drift**2 / len(xs), floor).astype(dtype))
@@ -118,33 +105,25 @@ def _refine(
         gap = slack * lax.stop_gradient(unit) ** 2
         return StateSpace(*without_gradient(parts), transition=Flow(solver, gap))
 
-    start = without_gradient(Point(xs, parameters, Noise(unit, 0 * unit), 0 * xs))
-    found = (
-        _close_gaps(frozen, start, slack, max_steps)
-        if optimizer is None
-        else _descend(frozen, start, slack, max_steps, optimizer)
-    )
+    sensors = Noise(unit, 0 * unit)
+    start = without_gradient(Point(xs, parameters, sensors, 0 * xs))
+    if optimizer is None:
+        found = _close_gaps(frozen, start, slack, max_steps)
+    else:
+        found = _run_optimizer(frozen, start, slack, max_steps, optimizer)
     best, result, steps = lax.stop_gradient(found)
-    problem = replace(StateSpace(*parts), transition=Flow(solver, slack * unit**2))
-    point = problem.differentiable(
-        best._replace(point=best.point._replace(noise=Noise(unit, 0 * unit)))
-    )
+    problem = StateSpace(*parts, transition=Flow(solver, slack * unit**2))
+    point = problem.differentiable(best._replace(point=best.point._replace(noise=sensors)))
 
     count = grid.observed.sum()
     total = jnp.sum((jnp.where(grid.observed, grid.ys - point.xs, 0) / unit) ** 2)
     unknowns = free.sum() + grid.first.sum() * scale.size
     variance = total / jnp.maximum(count - unknowns, 1) if noise is None else 1
-    result = jnp.where(
-        jnp.isfinite(best.objective), jnp.maximum(result, best.result), Result.nonfinite
-    )
-    stats = {
-        "states": point.xs,
-        "loss": total / count,
-        "covariance": not_differentiable(
-            best.covariance * variance, "refine's covariance", (model, data, noise)
-        ),
-        "steps": steps,
-    }
+    result = jnp.maximum(result, best.result)
+    result = jnp.where(jnp.isfinite(best.objective), result, Result.nonfinite)
+    sources = model, data, noise
+    covariance = not_differentiable(best.covariance * variance, "refine's covariance", sources)
+    stats = {"states": point.xs, "loss": total / count, "covariance": covariance, "steps": steps}
     return Solution(model.with_parameters(point.parameters), result.astype(jnp.int32), stats)
 
 
@@ -169,12 +148,8 @@ def _close_gaps(problem: Shooting, start: Point, slack: Array, max_steps: int) -
     return continuation(stage, (start, jnp.zeros_like(slack), jnp.int32(0)))
 
 
-def _descend(
-    problem: Shooting,
-    start: Point,
-    slack: Array,
-    max_steps: int,
-    optimizer: optax.GradientTransformation,
+def _run_optimizer(
+    problem: Shooting, start: Point, slack: Array, max_steps: int, optimizer: Optimizer
 ) -> Minimum[Estimate]:
     """The optimiser sees only θ: the states follow it by one Gauss-Newton step each time.
 
@@ -209,10 +184,8 @@ def _descend(
         new = problem(loose).linearise(point, solve)
         usable = jnp.isfinite(new.objective)
         better = usable & ((index < half) | (new.filtered.misfit < best[0]))
-        best = jax.tree.map(
-            lambda a, b: jnp.where(better, a, b), (new.filtered.misfit, point), best
-        )
-        last = jax.tree.map(lambda a, b: jnp.where(usable, a, b), (point, new.target), last)
+        best = optax.tree.where(better, (new.filtered.misfit, point), best)
+        last = optax.tree.where(usable, (point, new.target), last)
         stride = jnp.where(usable, stride, stride / 2)
         return (between(last[0], last[1], stride), memories[0], last, stride, best), None
 

@@ -3,14 +3,13 @@
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from ..data.arrays import as_floats
-from ..models.base import Prior
 from ..numerics.errors import DataError
 from ..numerics.least_squares import solve_triangle
 from ..numerics.status import Result
-from ..numerics.subset import best_subset
+from ..numerics.subset import best_of_three
 from .base import AbstractRegression, Regression
 
 
@@ -48,22 +47,11 @@ class Thresholded(AbstractRegression):
             lost = jnp.sum((triangle[:, :-1] * values * dropped).sum(1) ** 2)
             variances = covariance.diagonal()
             safe = jnp.abs(values) - jnp.sqrt(lost * variances) > self.threshold
-            final = (result == Result.successful) & jnp.all(
-                ~keep | ((variances > 0) & (safe | dropped))
-            )
+            decided = ~keep | ((variances > 0) & (safe | dropped))
+            final = (result == Result.successful) & decided.all()
             return keep & ~dropped, jnp.any(dropped) & ~final
 
         return lax.while_loop(lambda state: state[1], prune, (problem.mask, jnp.array(True)))[0]
-
-
-def entry_price(rows: Int[Array, ""], candidates: Int[Array, ""]) -> Float[Array, ""]:
-    """What any term costs: BIC's log(rows), and more as false candidates get more numerous."""
-    return jnp.log(jnp.maximum(rows, 2)) + jnp.log(jnp.maximum(candidates, 1))
-
-
-def bound_sign(prior: Prior) -> Float[Array, " parameters"]:
-    """±1 where the bounds fix a parameter's sign, and 0 elsewhere."""
-    return jnp.asarray(1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0))
 
 
 class BestSubset(AbstractRegression):
@@ -86,11 +74,9 @@ class BestSubset(AbstractRegression):
         eps = jnp.finfo(triangle.dtype).eps
         variance = jnp.maximum(variance, 1e3 * eps**2 * total) + jnp.finfo(triangle.dtype).tiny
         triangle = triangle.at[:, -1].multiply(lax.rsqrt(variance))
-        price = self.penalty * (entry_price(problem.rows, mask.sum()) + prior.price)
+        # Any term costs BIC's log(rows), and more as false candidates get more numerous.
+        entry = jnp.log(jnp.maximum(problem.rows, 2)) + jnp.log(jnp.maximum(mask.sum(), 1))
+        price = self.penalty * (entry + prior.price)
         price = jnp.where(mask, jnp.where(prior.forced, -jnp.inf, price), jnp.inf)
-        price, sign = price.astype(triangle.dtype), bound_sign(prior).astype(triangle.dtype)
-        found = lax.map(
-            lambda start: best_subset(triangle, price, sign, start),
-            jnp.stack([problem.guess != 0, mask, jnp.zeros_like(mask)]),
-        )
-        return found.keep[jnp.nanargmin(found.cost)]
+        sign = jnp.asarray(1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0), triangle.dtype)
+        return best_of_three(triangle, price.astype(triangle.dtype), sign, problem.guess != 0).keep

@@ -9,12 +9,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ..data.records import Derivatives, Trajectory
+from ..data.records import Derivatives, Record, Trajectory
 from ..numerics.batches import AnyMesh, divide, divided
 from ..numerics.least_squares import compress
+from ..numerics.status import Result
 
 # Samples to a QR. It bounds the memory of a long record, and keeps each block in the cache.
-BLOCK = 1024
+_QR_SAMPLES = 1024
+
+# The rows that some samples give to a matrix.
+MatrixOf = Callable[["Samples"], Float[Array, "rows columns"]]
 
 
 class Samples(eqx.Module):
@@ -40,6 +44,11 @@ class Samples(eqx.Module):
         total = jnp.sum(self.targets**2)
         return misfit / jnp.where(total > 0, total, 1)
 
+    def outcome(self, values: Array, result: Int[Array, ""]) -> tuple[Array, Int[Array, ""]]:
+        """A fit to no samples has failed, and the values of one that has failed are NaN."""
+        result = jnp.where(self.count > 0, result, Result.nonfinite)
+        return jnp.where(result == Result.nonfinite, jnp.nan, values), result
+
     def average(self, function: Callable[[Array, Any], Array]) -> Float[Array, "samples ..."]:
         """Σ_k w_k function(x_k, u_k) for each sample."""
 
@@ -54,29 +63,22 @@ class Samples(eqx.Module):
         real = (jnp.arange(len(xs)) < len(self.xs))[:, None]
         return Samples(xs, us, weights * real, targets * real, mesh)
 
-    def triangle(
-        self, rows: Callable[["Samples"], Float[Array, "rows columns"]]
-    ) -> Float[Array, "columns columns"]:
+    def triangle(self, rows: MatrixOf) -> Float[Array, "columns columns"]:
         """R of the matrix whose rows are `rows(part)` for every part of the samples."""
         if self.mesh is None:
             return self._local_triangle(rows)
-        factors = jax.shard_map(
-            lambda part: part._local_triangle(rows),
-            mesh=self.mesh,
-            in_specs=divided(self.mesh),
-            out_specs=divided(self.mesh),
-            check_vma=False,
-        )
-        return compress(factors(self))
+        spec = divided(self.mesh)
+        on_each = jax.shard_map(mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        return compress(on_each(lambda part: part._local_triangle(rows))(self))
 
-    def _local_triangle(self, rows: Callable[["Samples"], Array]) -> Array:
+    def _local_triangle(self, rows: MatrixOf) -> Array:
         length = len(self.xs)
-        if length <= BLOCK:
+        if length <= _QR_SAMPLES:
             return compress(rows(self))
 
         def block(first: Any) -> Array:
             # A gather, since a slice has the compiler transpose a copy of the whole record.
-            places = first + jnp.arange(BLOCK)
+            places = first + jnp.arange(_QR_SAMPLES)
             part = jax.tree.map(lambda leaf: jnp.take(leaf, places, 0, mode="clip"), self)
             new = (places < length)[:, None]
             return rows(Samples(part.xs, part.us, part.weights * new, part.targets * new))
@@ -86,10 +88,10 @@ class Samples(eqx.Module):
 
         form = jax.eval_shape(block, 0)
         empty = jnp.zeros((form.shape[1], form.shape[1]), form.dtype)
-        return lax.scan(absorb, empty, jnp.arange(0, length, BLOCK))[0]
+        return lax.scan(absorb, empty, jnp.arange(0, length, _QR_SAMPLES))[0]
 
 
-def as_samples(data: Derivatives | Trajectory | Samples) -> Samples:
+def as_samples(data: Record | Samples) -> Samples:
     """Derivatives as they are, and a trajectory as the integral of f over each interval."""
     if isinstance(data, Samples):
         return data

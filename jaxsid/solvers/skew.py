@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..models.conservative import Conservative, gradients
+from ..models.conservative import Conservative, gradients, skew_matrix
 from ..numerics.errors import DataError
 from ..numerics.least_squares import matmul, side_by_side
 from ..numerics.lyapunov import skew_least_squares
-from ..numerics.status import Result
 from .base import AbstractSolver, Solution
 from .samples import Samples, as_samples
 
@@ -22,13 +21,14 @@ class AbstractSkewSolver(AbstractSolver):
     takes_mask: ClassVar[bool] = False
     takes_samples: ClassVar[bool] = True
 
-    def check(self, model: Any) -> None:
-        """Raise unless this solver can fit `model`."""
+    def samples(self, model: Any, data: Any) -> Samples:
+        """The data as samples. Raises unless this solver can fit `model`."""
         if not isinstance(model, Conservative) or len(model.invariants) != 1:
             raise DataError(
                 f"{type(self).__name__} fits a Conservative model with one invariant; "
                 "LeastSquares, Thresholded and BestSubset fit any model"
             )
+        return as_samples(data)
 
 
 class Products(NamedTuple):
@@ -89,14 +89,6 @@ def _turned_rows(model: Any, samples: Samples) -> Float[Array, "samples terms+2"
     return side_by_side(features, cosine * u + sine * v, cosine * v - sine * u)
 
 
-def skew_matrix(upper: Float[Array, " pairs"], dim: int) -> Float[Array, "dim dim"]:
-    """The skew-symmetric matrix with `upper` above its diagonal, row by row."""
-    index = np.zeros((dim, dim), int)
-    index[np.triu_indices(dim, 1)] = np.arange(upper.size)
-    above = np.tri(dim, k=-1, dtype=int).T
-    return upper[index + index.T] * (above - above.T)
-
-
 def above_diagonal(matrix: Float[Array, "dim dim"]) -> Float[Array, " pairs"]:
     """The inverse of `skew_matrix`."""
     return matrix[np.triu_indices(len(matrix), 1)]
@@ -109,12 +101,10 @@ class Lyapunov(AbstractSkewSolver):
     """
 
     def solve(self, model: Any, data: Any, mask: Array) -> Solution:
-        self.check(model)
-        samples = as_samples(data)
+        samples = self.samples(model, data)
         features, targets = products(model, samples)
         matrix, result = skew_least_squares(features[:, 0], targets)
-        result = jnp.where(samples.count > 0, result, Result.nonfinite)
         upper = above_diagonal(matrix)
         coefficients = jnp.pad(upper[None], ((0, model.dictionary.size - 1), (0, 0)))
-        coefficients = jnp.where(result == Result.nonfinite, jnp.nan, coefficients)
+        coefficients, result = samples.outcome(coefficients, result)
         return Solution(model.with_parameters(coefficients), result, {"A": matrix})

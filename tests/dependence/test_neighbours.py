@@ -14,7 +14,7 @@ from jaxsid.dependence.neighbours import (
     neighbour_radii,
     strip_radii,
 )
-from jaxsid.dependence.ranks import as_columns, rank_columns
+from jaxsid.dependence.ranks import as_blocks, rank_columns
 
 radii_of = jax.jit(neighbour_radii, static_argnums=1)
 strips_of = jax.jit(strip_radii, static_argnums=(2, 3))
@@ -88,6 +88,6 @@ def test_counts_within_a_radius_equal_a_tree_search(samples, columns):
 @given(data=st.data())
 def test_ranks_sort_values_at_their_own_precision(elements, data):
     values = np.array(data.draw(st.lists(elements, min_size=20, max_size=20)))
-    (order,), (rank,), _ = map(np.asarray, rank_columns(*as_columns(values)))
+    (order,), (rank,), _ = map(np.asarray, rank_columns(*as_blocks(values)))
     np.testing.assert_array_equal(values[order], np.sort(values))
     np.testing.assert_array_equal(rank[order], np.arange(20))

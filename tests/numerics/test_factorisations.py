@@ -61,10 +61,9 @@ def test_nested_batches_keep_each_member_in_its_place(ours, theirs):
     np.testing.assert_allclose(batched(MATRICES), theirs(MATRICES), rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize(("name", "columns"), [("inverse", 12), ("qr_triangle", 5)])
-def test_derivatives_match_finite_differences(name, columns):
-    function = jax.jit(getattr(factorisations, name))
-    matrix, direction = MATRICES[0, :2, :, :columns]
+def test_the_derivative_of_the_inverse_matches_finite_differences():
+    function = jax.jit(factorisations.inverse)
+    matrix, direction = MATRICES[0, :2]
     ahead, behind = (function(matrix + step * direction) for step in (1e-6, -1e-6))
     slope = jax.jvp(function, (matrix,), (direction,))[1]
     np.testing.assert_allclose(slope, (ahead - behind) / 2e-6, rtol=1e-5, atol=1e-7)
