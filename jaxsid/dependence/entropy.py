@@ -2,6 +2,7 @@
 
 import numbers
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.special import digamma
 
+from ..numerics.batches import Devices, default_chunk, map_members
 from ..numerics.errors import DataError
 from .neighbours import neighbour_radii
-from .ranks import Ranked, as_columns, rank_columns, take
+from .ranks import Ranked, Ranks, RankTable, as_blocks, rank_columns, take
 
 
 def copula_entropy(x: ArrayLike, k: int = 3, corrected: bool = True) -> Float[Array, ""]:
@@ -22,7 +24,7 @@ def copula_entropy(x: ArrayLike, k: int = 3, corrected: bool = True) -> Float[Ar
     is ψ(N) − ψ(k) + d·mean(log 2r). `corrected` counts only the part of each neighbourhood that
     lies inside the unit cube, which removes most of the bias. Non-finite input gives NaN.
     """
-    (x,) = as_columns(x)
+    (x,) = as_blocks(x)
     check_neighbours(k, len(x))
     if x.shape[1] == 0:
         raise DataError("x has no columns")
@@ -37,7 +39,7 @@ def dependence(
     Larger is more dependent. Each column is ranked once. A non-finite column gives NaN in its own
     row or column of the table.
     """
-    targets, candidates = as_columns(targets, candidates)
+    targets, candidates = as_blocks(targets, candidates)
     check_neighbours(k, len(targets))
     return dependence_of_ranks(rank_columns(targets, candidates), targets.shape[1], k, corrected)
 
@@ -58,11 +60,7 @@ def check_neighbours(k: int, samples: int) -> None:
 
 
 def entropy_of_ranks(
-    order: Int[Array, " samples"],
-    ranks: Int[Array, "others samples"],
-    k: int,
-    corrected: bool,
-    count: Int[Array, ""] | None = None,
+    order: Ranks, ranks: RankTable, k: int, corrected: bool, count: Int[Array, ""] | None = None
 ) -> Float[Array, ""]:
     """The copula entropy of a column that `order` sorts, together with columns of `ranks`.
 
@@ -114,10 +112,54 @@ def dependence_of_ranks(
     """`dependence` of the first `targets` columns on the others, in the ranks below `count`."""
 
     def row(order: Array) -> Array:
-        return lax.map(
-            lambda rank: -entropy_of_ranks(order, rank[None], k, corrected, count),
-            ranked.rank[targets:],
-        )
+        others = ranked.rank[targets:, None]
+        return -lax.map(lambda rank: entropy_of_ranks(order, rank, k, corrected, count), others)
 
     finite = ranked.finite[:targets, None] & ranked.finite[targets:]
     return jnp.where(finite, lax.map(row, ranked.order[:targets]), jnp.nan)
+
+
+def dependence_many(
+    targets: ArrayLike,
+    candidates: ArrayLike,
+    k: int = 3,
+    corrected: bool = True,
+    *,
+    mask: ArrayLike | None = None,
+    chunk: int | None = None,
+    devices: Devices = None,
+) -> Float[Array, "records targets candidates"]:
+    """`dependence` for each record along the first axis, `chunk` at a time on each of `devices`.
+
+    `mask` has a flag for each (record, sample). The rows that it leaves out may hold anything, so
+    records may differ in length. A record left with `k` rows or fewer gives NaN.
+    """
+    dtype = jnp.result_type(float)
+    # Rounding float64 to the ambient float32 would make ties of distinct values.
+    with jax.enable_x64(True):
+        blocks = [jax.lax.stop_gradient(jnp.asarray(block)) for block in (targets, candidates)]
+        mask = None if mask is None else jnp.asarray(mask, bool)
+        rows = {block.shape[:2] if block.ndim in (2, 3) else () for block in blocks}
+        if len(rows) > 1 or () in rows or (mask is not None and mask.shape not in rows):
+            shapes = ", ".join(str(each.shape) for each in (*blocks, mask) if each is not None)
+            raise DataError(
+                "expected arrays of shape (records, samples, columns), and a mask of shape "
+                f"(records, samples), but got {shapes}"
+            )
+        check_neighbours(k, blocks[0].shape[1])
+        if chunk is None:
+            chunk = default_chunk(sum(block.size // max(len(block), 1) for block in blocks))
+        tables = map_members(_record_table, (blocks, mask), (k, corrected), chunk, devices)
+        return tables.astype(dtype)
+
+
+def _record_table(member: Any, shared: tuple[int, bool]) -> Float[Array, "targets candidates"]:
+    blocks, mask = as_blocks(*member[0]), member[1]
+    (k, corrected), targets = shared, blocks[0].shape[1]
+    if mask is None:
+        return dependence_of_ranks(rank_columns(*blocks), targets, k, corrected)
+    # NaN ranks last.
+    blocks = [jnp.where(mask[:, None], block, jnp.nan) for block in blocks]
+    finite = jnp.concatenate([jnp.isfinite(block).sum(0) == mask.sum() for block in blocks])
+    ranked = rank_columns(*blocks)._replace(finite=finite & (mask.sum() > k))
+    return dependence_of_ranks(ranked, targets, k, corrected, mask.sum())

@@ -1,4 +1,4 @@
-"""`simulate`: a model's trajectory, through diffrax."""
+"""`simulate` and `simulate_many`: a model's trajectories, through diffrax."""
 
 import functools
 from collections.abc import Callable
@@ -10,17 +10,19 @@ import jax.core
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ..data.arrays import as_floats
+from ..models.base import AbstractModel
+from ..numerics.batches import Devices, map_members, on_mesh
 from ..numerics.compilation import jit_recent
-from ..numerics.derivatives import not_differentiable
-from ..numerics.devices import on_mesh
-from ..numerics.implicit import without_gradient
+from ..numerics.derivatives import not_differentiable, without_gradient
+from ..numerics.errors import DataError
 from ..numerics.status import Result, is_ok
 from .field import Field, prepare
 from .implicit import Rosenbrock
 from .ramps import ramp_widths, with_ramps
-from .scales import natural_scales
+from .scales import State, natural_scales
 from .sensitivity import differentiable
-from .stepping import Options, check, integrate
+from .stepping import Options, integrate
 
 
 class Simulation(eqx.Module):
@@ -38,13 +40,7 @@ class Simulation(eqx.Module):
 
 
 def simulate(
-    model: Callable[..., Array],
-    x0: Any,
-    ts: Any,
-    inputs: Any = None,
-    *,
-    hold: bool = False,
-    **options: Any,
+    model: Any, x0: Any, ts: Any, inputs: Any = None, *, hold: bool = False, **options: Any
 ) -> Simulation:
     """Integrate x' = model(x, u) from `x0` at `ts[0]`, and return the state at each of `ts`.
 
@@ -61,14 +57,14 @@ def simulate(
         adjoint: a diffrax adjoint. The default differentiates in both modes, to any order.
     """
     field, x0 = prepare(model, x0, ts, inputs, hold)
-    return with_fallback(functools.partial(solve, field, x0), Options(**options))
+    return _with_fallback(functools.partial(_attempt, field, x0), Options(**options))
 
 
-def with_fallback(
+def _with_fallback(
     run: Callable[[Options, Simulation | None], Simulation], options: Options
 ) -> Simulation:
     """Run the explicit solver, and then the implicit one wherever that ran out of steps."""
-    check(options)
+    options.check()
     first = run(options, None)
     if options.solver is not None or options.substeps is not None:
         return first
@@ -89,16 +85,9 @@ def _needs_another(attempt: Simulation) -> Bool[Array, "*batch"]:
 
 
 @jit_recent
-def solve(
-    field: Field, x0: Float[Array, " dim"], options: Options, earlier: Simulation | None
-) -> Simulation:
+@on_mesh
+def _attempt(field: Field, x0: State, options: Options, earlier: Simulation | None) -> Simulation:
     """One solver's attempt. After an `earlier` one, it takes steps only if that ran out of them."""
-    return on_mesh(lambda arguments, _: _solve(*arguments), (field, x0, options, earlier), None)
-
-
-def _solve(
-    field: Field, x0: Float[Array, " dim"], options: Options, earlier: Simulation | None
-) -> Simulation:
     times = field.elapsed
     valid = jnp.isfinite(x0).all() & jnp.isfinite(times).all() & jnp.all(jnp.diff(times) >= 0)
     times = jnp.where(valid if earlier is None else valid & _needs_another(earlier), times, 0)
@@ -130,3 +119,55 @@ def _solve(
     xs = jnp.where(valid, xs, jnp.nan)
     reached = not_differentiable(field.time(reached), "the time reached", (xs, field.ts))
     return Simulation(xs, result.astype(jnp.int32), reached, steps)
+
+
+def simulate_many(
+    model: Any,
+    x0: Any,
+    ts: Any,
+    inputs: Any = None,
+    *,
+    parameters: Any = None,
+    hold: bool = False,
+    chunk: int = 128,
+    devices: Devices = None,
+    **options: Any,
+) -> Simulation:
+    """`simulate` for each member of a batch, `chunk` at a time on each of `devices`.
+
+    The batch is the leading axis of any of `x0` (members, dim), `parameters` (members, parameters),
+    `ts` (members, samples) and `inputs` (members, samples, inputs), or of a model from `fit_many`;
+    the others are shared. A member that fails does so alone. A shorter run repeats its last time.
+    `devices` defaults to all, in every process.
+    """
+    given = {"x0": (x0, 1), "parameters": (parameters, 1), "ts": (ts, 1), "inputs": (inputs, 2)}
+    shared, varied = {}, {}
+    for name, (values, axes) in given.items():
+        values = values if values is None or callable(values) else as_floats(name, values)
+        (varied if getattr(values, "ndim", 0) > axes else shared)[name] = values
+    sizes = {name: len(values) for name, values in varied.items()}
+    if isinstance(model, AbstractModel) and model.parameters.ndim == 2:
+        varied["model"], model = eqx.partition(model, eqx.is_array)
+        sizes["model"] = len(jax.tree.leaves(varied["model"])[0])
+    if len(set(sizes.values())) != 1 or 0 in sizes.values():
+        raise DataError(
+            "give x0, parameters, ts or inputs a leading axis with a row for each member; "
+            f"the rows are {sizes or 'missing'}"
+        )
+
+    def run(options: Options, earlier: Simulation | None) -> Simulation:
+        # diffrax computes constants as it is traced, which fails in a shard_map under set_mesh.
+        manual = jax.sharding.get_abstract_mesh().empty
+        common = (model, shared, hold, options)
+        return map_members(_solve_one, (varied, earlier), common, chunk, devices, manual)
+
+    return _with_fallback(run, Options(**options))
+
+
+def _solve_one(member: Any, shared: Any) -> Simulation:
+    (own, earlier), (model, given, hold, options) = member, shared
+    given = given | own
+    model = eqx.combine(given.pop("model"), model) if "model" in given else model
+    values = given.pop("parameters")
+    model = model if values is None else model.with_parameters(values)
+    return _attempt(*prepare(model, **given, hold=hold), options, earlier)

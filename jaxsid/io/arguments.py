@@ -8,9 +8,9 @@ import numpy as np
 
 from ..data.experiment import Experiment, joined
 from ..models.polynomial import Polynomial
+from ..models.space import Knowledge
 from ..models.structure import AbstractStructure
 from ..numerics.errors import DataError
-from ..search.space import Knowledge
 from .arrays import as_mapping, as_names
 from .assembly import build_runs, is_column
 from .inputs import is_switched, name_inputs

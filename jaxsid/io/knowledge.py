@@ -9,9 +9,9 @@ import sympy
 
 from ..formulas.parse import parse, to_text
 from ..formulas.tracing import to_expression
+from ..models.space import MISSING, Knowledge
 from ..models.structure import AbstractStructure
 from ..numerics.errors import DataError
-from ..search.space import MISSING, Knowledge
 from .arrays import as_mapping
 
 Formula = str | sympy.Expr | Callable

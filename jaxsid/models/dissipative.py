@@ -1,7 +1,7 @@
 """Fields along which a given quantity moves one way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..numerics.errors import DataError
-from .conservative import as_quantities, count_directions, gradients, values
-from .dictionary import AbstractDictionary, scalar
-from .directions import damping_directions, skew_directions
+from .conservative import as_quantities, count_directions, gradients, skew_directions, values
+from .dictionary import AbstractDictionary, StateNames, scalar
 from .structure import AbstractStructure, initial_coefficients
 
 
@@ -62,7 +61,7 @@ class Dissipative(AbstractIrreversible):
         dictionary: AbstractDictionary,
         coefficients: Any = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
     ) -> None:
         self.dictionary, self.invariants = dictionary, ()
         self.potential = _single(decreasing, dictionary, names)
@@ -91,7 +90,7 @@ class Metriplectic(AbstractIrreversible):
         dictionary: AbstractDictionary,
         coefficients: Any = None,
         *,
-        names: Sequence[str] | None = None,
+        names: StateNames = None,
     ) -> None:
         self.dictionary = dictionary
         self.invariants = as_quantities(energy, dictionary, names)
@@ -104,12 +103,28 @@ class Metriplectic(AbstractIrreversible):
         return lambda x: -scalar(self.entropy, x)
 
 
+def damping_directions(decreasing_gradient: Any, invariant_gradients: Any) -> Any:
+    """(dim,) ∇V and (k, dim) gradients → (dim, n²) fields −v (v·∇V), which never raise V.
+
+    The v are the n `skew_directions` of the invariants, then the sums of their pairs, then the
+    differences. With no invariant these are e_i, e_i + e_j and e_i − e_j.
+    """
+    basis = skew_directions(invariant_gradients)
+    size = basis.shape[1]
+    left, right = np.triu_indices(size, 1)
+    first = np.concatenate([np.arange(size), left, left])
+    second = np.concatenate([np.arange(size), right, right])
+    signs = np.repeat([0, 1, -1], [size, left.size, left.size])
+    vectors = basis[:, first] + basis[:, second] * signs
+    return -vectors * (vectors * decreasing_gradient[:, None]).sum(axis=0)
+
+
 def _counts(dim: int, invariants: int) -> tuple[int, int]:
     """The numbers of reversible and of damping directions."""
     return math.comb(dim, invariants + 2), count_directions(dim, invariants) ** 2
 
 
-def _single(given: Any, dictionary: AbstractDictionary, names: Sequence[str] | None) -> Any:
+def _single(given: Any, dictionary: AbstractDictionary, names: StateNames) -> Any:
     quantities = as_quantities(given, dictionary, names)
     if len(quantities) != 1:
         raise DataError(f"give one quantity that moves one way, not {len(quantities)}")

@@ -1,21 +1,112 @@
-"""A function of one member, applied to a batch in chunks and over several devices."""
+"""Work on a batch: in chunks, and over devices that may belong to several processes."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
+import jax.core
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
-from .devices import AnyMesh, choose_mesh, divide, divided, on_mesh, place
 from .errors import DataError
+
+AnyMesh = Mesh | AbstractMesh
+Devices = Sequence[Any] | None
+Tree = TypeVar("Tree")
+# What to compute from one member of a batch, and from what all the members share.
+Task = Callable[[Any, Any], Any]
 
 # Entries of the arrays of one chunk. A CPU wants them in its cache; an accelerator wants as many as
 # fit with room to spare.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**19, 2**26
+
+
+def choose_mesh(devices: Devices, data: PyTree) -> AnyMesh | None:
+    """The mesh on which to work, or None to leave the placement to JAX.
+
+    One program has one mesh. So under `jax.set_mesh`, or inside `jit` on data that are sharded over
+    a mesh, it is the caller's. Otherwise it is `devices` in a row.
+    """
+    traced = (leaf for leaf in jax.tree.leaves(data) if isinstance(leaf, jax.core.Tracer))
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in traced)]
+    for mesh in meshes:
+        # Inside a shard_map, the caller has divided the work already.
+        if mesh.manual_axes:
+            return None
+        if not mesh.empty:
+            if devices is not None and len(devices) != mesh.size:
+                raise DataError(
+                    f"devices has {len(devices)} entries, but the mesh that is in use has "
+                    f"{mesh.size}; leave out devices="
+                )
+            return mesh
+    if devices is not None and not len(devices):
+        raise DataError("devices is empty; give a list such as jax.devices()")
+    return None if devices is None else Mesh(np.array(devices), ("devices",))
+
+
+def divided(mesh: AnyMesh) -> PartitionSpec:
+    """The first axis of an array, over every device of `mesh`."""
+    return PartitionSpec(mesh.axis_names)
+
+
+def place(tree: Tree, mesh: AnyMesh | None, divide: bool) -> Tree:
+    """Move the arrays that are tied to other devices, or to another mesh, onto `mesh`."""
+
+    def move(leaf: object) -> object:
+        concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        if not isinstance(mesh, Mesh) or not concrete or not leaf.committed:  # pyright: ignore[reportAttributeAccessIssue]
+            return leaf
+        even = divide and len(leaf) % mesh.size == 0  # pyright: ignore[reportArgumentType]
+        return jax.device_put(leaf, NamedSharding(mesh, divided(mesh) if even else PartitionSpec()))
+
+    return jax.tree.map(move, tree)
+
+
+def on_mesh(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Under `jit`, run on `mesh=` or on the caller's. Every device ends with the whole answer."""
+
+    @functools.wraps(function)
+    def call(*arguments: PyTree, mesh: AnyMesh | None = None) -> Tree:
+        def run(arguments: tuple, inner: AnyMesh) -> Tree:
+            return function(*arguments) if mesh is None else function(*arguments, mesh=inner)
+
+        in_use = choose_mesh(None, arguments) if mesh is None else mesh
+        if in_use is None or (mesh is None and not in_use.explicit_axes):
+            return function(*arguments)
+        if not in_use.explicit_axes:
+            return eqx.filter_shard(run(arguments, in_use), NamedSharding(in_use, PartitionSpec()))
+        # With explicit axes, each gather and reshape would have to state its own sharding.
+        arrays, rest = eqx.partition(arguments, eqx.is_array)
+
+        def automatic(arrays: PyTree) -> PyTree:
+            answer = run(eqx.combine(arrays, rest), jax.sharding.get_abstract_mesh())
+            answer, fixed = eqx.partition(answer, eqx.is_array)
+            return answer, eqxi.Static(fixed)
+
+        with jax.sharding.use_abstract_mesh(in_use):  # pyright: ignore[reportArgumentType]
+            answer, fixed = jax.sharding.auto_axes(out_sharding=PartitionSpec())(automatic)(arrays)
+        return eqx.combine(answer, fixed.value)
+
+    return call
+
+
+def divide(tree: Tree, mesh: AnyMesh) -> Tree:
+    """Divide the first axis of every array evenly, repeating its last entry to fill up."""
+
+    def pad(leaf: jax.Array) -> jax.Array:
+        widths = [(0, -len(leaf) % mesh.size)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, widths, mode="edge")
+
+    sharding = NamedSharding(mesh, divided(mesh))
+    return jax.lax.with_sharding_constraint(jax.tree.map(pad, tree), sharding)
 
 
 def default_chunk(entries: int) -> int:
@@ -25,14 +116,9 @@ def default_chunk(entries: int) -> int:
 
 
 def map_members(
-    function: Callable[[Any, Any], Any],
-    members: Any,
-    shared: Any,
-    chunk: int,
-    devices: Sequence[Any] | None,
-    manual: bool = True,
+    task: Task, members: Any, shared: Any, chunk: int, devices: Devices, manual: bool = True
 ) -> Any:
-    """`function(member, shared)` along the first axis of `members`, compiled.
+    """`task(member, shared)` along the first axis of `members`, compiled.
 
     Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
     Unless `manual`, the compiler divides the work, and the devices' loops wait for one another.
@@ -45,7 +131,7 @@ def map_members(
     if mesh is None and jax.device_count() > 1:
         mesh = choose_mesh(jax.devices(), (members, shared))
     members, shared = place(members, mesh, True), place(shared, mesh, False)
-    return _map_members(function, members, shared, chunk, mesh, manual)
+    return _map_members(task, members, shared, chunk, manual, mesh=mesh)
 
 
 def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -61,30 +147,15 @@ def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
 
 
 @eqx.filter_jit
+@on_mesh
 def _map_members(
-    function: Callable[[Any, Any], Any],
-    members: Any,
-    shared: Any,
-    chunk: int,
-    mesh: AnyMesh | None,
-    manual: bool,
+    task: Task, members: Any, shared: Any, chunk: int, manual: bool, *, mesh: AnyMesh | None = None
 ) -> Any:
-    return on_mesh(functools.partial(_spread, function, chunk, manual), (members, shared), mesh)
-
-
-def _spread(
-    function: Callable[[Any, Any], Any],
-    chunk: int,
-    manual: bool,
-    arguments: Any,
-    mesh: AnyMesh | None,
-) -> Any:
-    members, shared = arguments
     # What is not an array, such as a network's activation, cannot pass through a loop.
     fixed = []
 
     def one(member: Any) -> Any:
-        arrays, rest = eqx.partition(function(member, shared), eqx.is_array)
+        arrays, rest = eqx.partition(task(member, shared), eqx.is_array)
         fixed.append(rest)
         return arrays
 

@@ -10,13 +10,13 @@ import numpy as np
 import sympy
 
 from ..data.experiment import Experiment
-from ..data.trajectory import Trajectory
+from ..data.records import Trajectory
 from ..dependence.ranking import rank_terms
 from ..io.arguments import read_arguments
 from ..io.knowledge import Formula, symbol_names, whole_number
 from ..models.dictionary import Dictionary
+from ..models.space import Knowledge
 from ..numerics.errors import DataError
-from ..search.space import Knowledge
 from .dependence_report import DependenceReport
 from .printing.notation import quoted, readable
 

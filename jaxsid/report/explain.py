@@ -11,6 +11,7 @@ from ..data.experiment import Experiment
 from ..diagnostics.identifiability import not_identifiable
 from ..diagnostics.next_start import nearby, next_start
 from ..diagnostics.residuals import Checks, not_conserved
+from ..models.space import Knowledge
 from ..models.terms import Term
 from ..search.admission import under_roots
 from ..search.conserving import as_equations
@@ -19,7 +20,6 @@ from ..search.forecast import forecast, swing
 from ..search.posterior import Member, Posterior
 from ..search.score import Fit
 from ..search.search import first_descent
-from ..search.space import Knowledge
 
 LEAST_SKILL = 0.5
 # The most other models that a report keeps for its bands.

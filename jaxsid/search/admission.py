@@ -9,9 +9,9 @@ from ..data.experiment import Experiment
 from ..formulas.evaluate import derivative, evaluate
 from ..formulas.operations import is_root
 from ..likelihood.estimation import Point
+from ..models.space import Knowledge, ModelSpace
 from ..numerics.errors import DataError
 from .problem import Problem, pad
-from .space import Knowledge, ModelSpace
 
 # Fewer steps than this cannot tell one term from the noise.
 LEAST_STEPS = 5

@@ -13,12 +13,12 @@ from ..data.first_look import periods
 from ..formulas.dimensions import balanced_sizes, root_mean_squares
 from ..formulas.evaluate import derivative
 from ..likelihood.estimation import Point
+from ..models.space import Knowledge, space_of
 from ..numerics.errors import DataError
 from ..numerics.status import Result
 from .admission import check_length, check_start, into_domain
 from .problem import Problem, first_problem
 from .score import Fit, Values, constants_of, fit_terms
-from .space import Knowledge, space_of
 
 
 class Start(NamedTuple):

@@ -14,8 +14,8 @@ from ..likelihood.estimation import Point
 from ..likelihood.noise import Noise, Signal
 from ..likelihood.observation import Observation
 from ..likelihood.tails import SIZES
+from ..models.space import ModelSpace
 from ..models.terms import Constant
-from .space import ModelSpace
 
 # Nodes to a piece. Records of any length are padded to whole pieces and share their compilations.
 PIECE = 256

@@ -15,10 +15,10 @@ from ..formulas.operations import symbols_in
 from ..formulas.tracing import to_expressions
 from ..models import families
 from ..models.families import Data, Factors, Shape, monomials, multiplied
+from ..models.space import Knowledge
 from ..models.terms import Direction, Function, Term, never_negative
 from ..numerics.errors import DataError
 from .score import Fit, Values
-from .space import Knowledge
 from .survey.sieve import BLOCK
 from .survey.subsets import Offer
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..data.experiment import Experiment
+from ..models.space import Knowledge
 from .excerpt import Excerpt, on_whole
 from .multistart import Start, fit_known_form, start_of, ties
 from .posterior import Posterior, finished, posterior_of
 from .proposers import Catalogue, Proposer
 from .score import Fit
-from .space import Knowledge
 from .stepwise import Pool, Stepwise
 from .survey.remainder import Remainder
 from .survey.sieve import BLOCK

@@ -21,7 +21,7 @@ from jaxsid.io.arguments import read_arguments
 from jaxsid.io.inputs import fill_gaps, long_gaps
 from jaxsid.io.records import read_records
 from jaxsid.io.subdivision import subdivide
-from jaxsid.search.space import MISSING
+from jaxsid.models.space import MISSING
 
 TS = np.arange(40) * 0.25
 XS = np.column_stack([2 + np.sin(TS), 3 + np.cos(TS)])

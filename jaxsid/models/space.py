@@ -14,12 +14,12 @@ from ..data.experiment import Experiment
 from ..formulas.evaluate import derivative, evaluate
 from ..formulas.operations import symbols_in
 from ..formulas.tracing import to_expression, to_expressions
-from ..models.conservative import Conservative
-from ..models.dissipative import Dissipative, Metriplectic
-from ..models.polynomial import Polynomial
-from ..models.structure import AbstractStructure
-from ..models.terms import Constant, Direction, Vector, as_vector, never_negative
 from ..numerics.errors import DataError
+from .conservative import Conservative
+from .dissipative import Dissipative, Metriplectic
+from .polynomial import Polynomial
+from .structure import AbstractStructure
+from .terms import Constant, Direction, Vector, as_vector, never_negative
 
 # Stands in a known form where the user wrote `...`.
 MISSING = sympy.Symbol("...")
