@@ -11,7 +11,7 @@ import scipy.linalg  # noqa: F401  JAX loads this BLAS late, and the limit sees 
 from threadpoolctl import ThreadpoolController
 
 from .io.arguments import read_arguments
-from .io.knowledge import Constant, Formula, whole_number
+from .io.knowledge import FormulaLike, GuessOrBounds, whole_number
 from .io.subdivision import at_samples, subdivide
 from .models.structure import AbstractStructure
 from .report.explain import explain
@@ -32,13 +32,13 @@ def identify(
     inputs: Sequence[str] | Mapping[str, Any] | None = None,
     order: int = 1,
     structure: AbstractStructure | None = None,
-    invariant: Formula | Sequence[Formula] | None = None,
-    decreasing: Formula | None = None,
+    invariant: FormulaLike | Sequence[FormulaLike] | None = None,
+    decreasing: FormulaLike | None = None,
     equations: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Constant] | None = None,
+    constants: Mapping[str, GuessOrBounds] | None = None,
     start: Mapping[str, float] | None = None,
     degree: int | None = None,
-    terms: Sequence[Formula] = (),
+    terms: Sequence[FormulaLike] = (),
     seed: int = 0,
     hold: bool | None = None,
     progress: Callable[[str], None] | None = None,

@@ -15,7 +15,7 @@ from ..report.printing.terminal import printable
 from . import flags
 from .flags import Flag
 
-MAX_SAMPLES = 1_000_000
+MAX_ROWS = 1_000_000
 _START = "The first state, as 1,2 or x=1,y=2. By default, the estimated one."
 _SINCE = "The first time. By default that of the data, or 0 with --start."
 _INPUTS = "An input as a formula in t, such as 'u = sin(2*t)'."
@@ -54,8 +54,8 @@ def simulate(
     flags.check_outputs([out], [model] if table is None else [model, table])
     if out is not None and not force:
         check_replaceable(out, None, "replace it with --force")
-    if not 2 <= samples <= MAX_SAMPLES:
-        raise DataError(f"--samples must be between 2 and {MAX_SAMPLES:,}, not {samples}")
+    if not 2 <= samples <= MAX_ROWS:
+        raise DataError(f"--samples must be between 2 and {MAX_ROWS:,}, not {samples}")
     if forecast and (start or since is not None):
         raise DataError("--forecast begins where the data end; leave out --start and --from")
 

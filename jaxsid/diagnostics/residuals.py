@@ -20,7 +20,7 @@ from ..search.score import Fit
 from ..search.survey.screen import own_rows
 
 # The whitened columns of the parameters, and the innovations.
-Rows = Float[np.ndarray, "nodes outputs parameters+1"]
+WhiteRows = Float[np.ndarray, "nodes outputs parameters+1"]
 # The stretches into which a record is cut, in the search for a change.
 _BINS = 24
 # The cosines of a variable's rank that stand for any smooth function of it.
@@ -129,7 +129,7 @@ def _beyond(
     return np.where(left > 1e-6 * own, extra**2 / np.maximum(left, 1e-300), 0)
 
 
-def _by_a_term(fit: Fit, rows: Rows) -> float:
+def _by_a_term(fit: Fit, rows: WhiteRows) -> float:
     """The most χ² beyond chance that a smooth function of one variable explains in one equation."""
     problem, waves, most = fit.problem, np.pi * np.arange(_WAVES), 0.0
     for state, seen in enumerate(problem.ordinary[: len(fit.xs)].T):
@@ -143,7 +143,7 @@ def _by_a_term(fit: Fit, rows: Rows) -> float:
     return most
 
 
-def _changes(fit: Fit, rows: Rows, time: str) -> Iterator[Flaw]:
+def _changes(fit: Fit, rows: WhiteRows, time: str) -> Iterator[Flaw]:
     """A parameter that changes at some time (Andrews, 1993), or from run to run."""
     problem, size = fit.problem, fit.size
     if not size:
@@ -211,7 +211,7 @@ def _periodic_forces(fit: Fit, innovations: Float[np.ndarray, "nodes outputs"]) 
         yield Flaw(len(series) * power[peak], 2 * len(series), tries, sentence, background)
 
 
-def _lags(fit: Fit, rows: Rows) -> Iterator[Flaw]:
+def _lags(fit: Fit, rows: WhiteRows) -> Iterator[Flaw]:
     """Errors that follow how a variable has changed over some time: it may act with that delay."""
     problem = fit.problem
     nodes = np.flatnonzero(problem.grid.sampled)[:20_000]

@@ -8,7 +8,7 @@ import sympy
 
 from ..formulas.parse import to_text
 
-Kind = TypeVar("Kind")
+Decoded = TypeVar("Decoded")
 
 
 def plain(value: Any) -> Any:
@@ -26,7 +26,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def typed(value: Any, kind: type[Kind]) -> Kind:
+def typed(value: Any, kind: type[Decoded]) -> Decoded:
     """`value`, which must be of this kind."""
     if not isinstance(value, kind):
         raise ValueError(f"{kind.__name__} was expected, and {type(value).__name__} found")

@@ -14,19 +14,19 @@ from ..models.structure import AbstractStructure
 from ..numerics.errors import DataError
 from .arrays import as_mapping
 
-Formula = str | sympy.Expr | Callable
-Constant = float | tuple[float | None, float | None]
+FormulaLike = str | sympy.Expr | Callable
+GuessOrBounds = float | tuple[float | None, float | None]
 
 
 def read_knowledge(
     states: Sequence[str],
     inputs: Sequence[str],
     equations: Mapping[str, Any],
-    constants: Mapping[str, Constant],
-    terms: Formula | Sequence[Formula],
+    constants: Mapping[str, GuessOrBounds],
+    terms: FormulaLike | Sequence[FormulaLike],
     degree: int | None,
-    invariant: Formula | Sequence[Formula] | None = None,
-    decreasing: Formula | None = None,
+    invariant: FormulaLike | Sequence[FormulaLike] | None = None,
+    decreasing: FormulaLike | None = None,
     start: Mapping[str, float] | None = None,
     structure: AbstractStructure | None = None,
 ) -> Knowledge:

@@ -24,7 +24,7 @@ from .field import AbstractField, Parameters
 from .noise import Variances
 from .transition import AbstractTransition, Nodes, Steps
 
-Rows = TypeVar("Rows", Grid, Variances)
+ByNode = TypeVar("ByNode", Grid, Variances)
 # The numbers that the forward pass may keep for the backward pass: so many, and so many a node.
 _KEPT, _KEPT_BY_NODE = 2**24, 200
 
@@ -150,7 +150,7 @@ class Filter(NamedTuple):
         return sums, smooth
 
 
-def _part(whole: Rows, rows: slice) -> Rows:
+def _part(whole: ByNode, rows: slice) -> ByNode:
     return whole._make(field[rows] for field in whole)
 
 

@@ -13,7 +13,7 @@ from ..data.experiment import Experiment
 from ..data.records import Trajectory
 from ..dependence.ranking import rank_terms
 from ..io.arguments import read_arguments
-from ..io.knowledge import Formula, symbol_names, whole_number
+from ..io.knowledge import FormulaLike, symbol_names, whole_number
 from ..models.dictionary import Dictionary
 from ..models.space import Knowledge
 from ..numerics.errors import DataError
@@ -32,7 +32,7 @@ def dependence_report(
     *,
     inputs: Sequence[str] | Mapping[str, Any] | None = None,
     degree: int | None = None,
-    terms: Sequence[Formula] = (),
+    terms: Sequence[FormulaLike] = (),
     smooth: bool = False,
     corrected: bool = True,
     skip_missing: bool = False,

@@ -9,7 +9,7 @@ from ..io.json_report import decode_report
 from ..io.output import FilePath
 from ..numerics.errors import DataError
 from .report import Report
-from .saving import MAX_BYTES, VERSION
+from .saving import MAX_SAVED_BYTES, VERSION
 
 # How a value of the wrong kind or size shows.
 _DAMAGE = (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
@@ -20,7 +20,7 @@ def load(path: FilePath) -> Any:
     file = Path(path).expanduser()
     if not file.is_file():
         raise DataError(f"there is no file {path}")
-    if file.stat().st_size > MAX_BYTES + 1:
+    if file.stat().st_size > MAX_SAVED_BYTES + 1:
         raise DataError(f"{path} is larger than 1 GiB, the limit for a saved model")
     try:
         document = json.loads(file.read_bytes())

@@ -12,7 +12,7 @@ from ..numerics.errors import DataError
 from .summary import Summary
 
 VERSION = 2
-MAX_BYTES = 2**30
+MAX_SAVED_BYTES = 2**30
 
 
 def save(
@@ -30,7 +30,7 @@ def save(
     else:
         body = {"model": encode_model(model)}
     text = json.dumps({"format": "jaxsid", "version": VERSION} | plain(body), allow_nan=False)
-    if len(text) > MAX_BYTES:
+    if len(text) > MAX_SAVED_BYTES:
         raise DataError("the report would take more than 1 GiB; save report.model alone")
     with written(path) as file:
         file.write(text.encode() + b"\n")

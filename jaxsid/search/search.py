@@ -17,7 +17,7 @@ from .stepwise import Pool, Stepwise
 from .survey.remainder import Remainder
 from .survey.sieve import BLOCK
 from .survey.subsets import Offer
-from .validate import Shooting
+from .validate import Validation
 from .variants import Sensors, explains, held_inputs, other_noises
 
 
@@ -129,7 +129,7 @@ def _weigh(pool: Pool, others: Sequence[Fit], catalogue: Catalogue) -> tuple[Pos
     """The posterior, and whether it is that of a search by shooting."""
     # What is left of the errors' correlation makes the record worth fewer measurements.
     pool.least_temperature = min(pool.best.correlation, Pool.coarsened(pool.best))
-    posterior, shooting = posterior_of(pool), Shooting()
-    due = shooting.is_due(pool, posterior)
-    shot = shooting.posterior(pool, posterior, others, catalogue) if due else None
+    posterior, validation = posterior_of(pool), Validation()
+    due = validation.is_due(pool, posterior)
+    shot = validation.posterior(pool, posterior, others, catalogue) if due else None
     return shot or posterior, shot is not None

@@ -81,7 +81,7 @@ def _follows(fit: Fit, shot: Fit) -> bool:
 
 
 @dataclass(frozen=True)
-class Shooting:
+class Validation:
     """When the search runs once more by shooting, and from what.
 
     Attributes:

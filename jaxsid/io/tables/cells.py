@@ -17,7 +17,7 @@ Lines = dict[int, list[str]]
 Kind = Literal["missing", "number", "quantity", "date", "clock", "text"]
 VALUES = frozenset({"number", "quantity", "date", "clock"})
 
-MISSING = frozenset(
+BLANKS = frozenset(
     {"", "?", "*", ".", "..", "...", "-", "--", "---", "----", "–", "—"}
     | {"na", "n/a", "n.a.", "n.a", "nd", "n/d", "n.d.", "n.d", "k.a.", "missing", "not measured"}
     | {"nan", "-nan", "nat", "<na>", "null", "none", "nil", "no data", "\\n", "missing[]"}
@@ -81,7 +81,7 @@ class Sheet(NamedTuple):
 
 def kind_of(cell: str) -> Kind:
     """What the cell's text looks like."""
-    if cell.lower() in MISSING:
+    if cell.lower() in BLANKS:
         return "missing"
     if NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell):
         return "number"

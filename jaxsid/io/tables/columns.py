@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ...numerics.errors import DataError
-from .cells import MISSING, NUMBER, PLAIN, QUANTITY, Kind, StoredNumber, kind_of, spread
+from .cells import BLANKS, NUMBER, PLAIN, QUANTITY, Kind, StoredNumber, kind_of, spread
 
-Values = Float[np.ndarray, " rows"]
+Entries = Float[np.ndarray, " rows"]
 Rows = Int[np.ndarray, " samples"]
 
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
@@ -57,7 +57,7 @@ class Column:
     def words(self) -> list[str]:
         """The cells of text that are not missing."""
         cells = () if isinstance(self.cells, np.ndarray) else self.cells
-        return [cell for cell in cells if cell.lower() not in MISSING]
+        return [cell for cell in cells if cell.lower() not in BLANKS]
 
     @cached_property
     def unit(self) -> str:
@@ -87,7 +87,7 @@ class Column:
         return max(choices, key=[kinds[cell] for cell in sample].count)
 
     @cached_property
-    def values(self) -> Values:
+    def values(self) -> Entries:
         """The numbers, with NaN where one is missing. Raises at a cell that is neither."""
         if isinstance(self.cells, np.ndarray):
             return self.cells.astype(float)
@@ -97,7 +97,7 @@ class Column:
         return np.array([self._number(row, cell) for row, cell in enumerate(self.cells)])
 
     @cached_property
-    def numbers(self) -> Values | None:
+    def numbers(self) -> Entries | None:
         """The values of a sound column of numbers. A flaw matters only if the column is used."""
         with suppress(DataError):
             return self.values if self.kind == "number" else None
@@ -110,7 +110,7 @@ class Column:
     def _number(self, row: int, cell: str) -> float:
         if isinstance(cell, StoredNumber):
             return float(cell)
-        if cell.lower() in MISSING:
+        if cell.lower() in BLANKS:
             return np.nan
         if self.kind == "text" and cell.lower() in _SWITCH:
             return _SWITCH[cell.lower()]
@@ -167,7 +167,7 @@ def find_column(columns: Sequence[Column], name: str) -> Column:
     return matches[0]
 
 
-def sentinels(values: Values) -> list[float]:
+def sentinels(values: Entries) -> list[float]:
     """Values such as -9999 that lie too far from all the others to have been measured."""
     suspect = np.isin(np.abs(values), _SENTINELS)
     rest = values[~suspect & np.isfinite(values)]
@@ -180,7 +180,7 @@ def sentinels(values: Values) -> list[float]:
     return [v for v in np.unique(values[suspect]) if not lowest <= v <= high + 10 * (high - low)]
 
 
-def changes(values: Values) -> Float[np.ndarray, " steps"]:
+def changes(values: Entries) -> Float[np.ndarray, " steps"]:
     """The steps between known values, without those of length zero."""
     steps = np.diff(values[np.isfinite(values)])
     return steps[steps != 0]
@@ -191,7 +191,7 @@ def share(flags: Bool[np.ndarray, " count"]) -> float:
     return float(flags.mean()) if flags.size else 0.0
 
 
-def is_even(values: Values) -> bool:
+def is_even(values: Entries) -> bool:
     """Whether nearly all steps are alike."""
     steps = changes(values)
     if 2 * steps.size < values.size - 1 or steps.size < 2:

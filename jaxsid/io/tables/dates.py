@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from ...numerics.errors import DataError
-from .cells import CALENDAR_DAY, CLOCK, MISSING, TIME_OF_DAY
-from .columns import Column, Values, changes
+from .cells import BLANKS, CALENDAR_DAY, CLOCK, TIME_OF_DAY
+from .columns import Column, Entries, changes
 
 # Whole POSIX seconds over their fractions: one float would resolve only 0.2 µs.
 Instants = Float[np.ndarray, "2 rows"]
@@ -38,12 +38,12 @@ class Calendar(NamedTuple):
         return np.round(np.subtract(posix, self.origin), 6) / SECONDS[self.unit]
 
 
-def as_instants(seconds: Values) -> Instants:
+def as_instants(seconds: Entries) -> Instants:
     """Seconds, split into whole ones and fractions."""
     return np.array([np.floor(seconds), seconds - np.floor(seconds)])
 
 
-def count_from(start: Instants, instants: Instants, unit: str | None) -> tuple[Values, Calendar]:
+def count_from(start: Instants, instants: Instants, unit: str | None) -> tuple[Entries, Calendar]:
     """Times from the earliest of `start`, by default in the largest unit that its step fills."""
     earliest = start[:, np.lexsort(start[::-1])[:1]]
     steps = changes(np.sort((start - earliest).sum(0)))
@@ -63,7 +63,7 @@ def read_instants(column: Column, dayfirst: bool | None, form: str | None) -> In
         try:
             if form is None and (clock := CLOCK.fullmatch(cell)):
                 instants[:, row] = _clock(clock, stopwatch)
-            elif cell.lower() not in MISSING:
+            elif cell.lower() not in BLANKS:
                 instants[:, row] = _formatted(cell, form) if form else _date(cell, bool(dayfirst))
         except (ValueError, OverflowError, re.error):
             advice = f" of the form {form!r}" if form else f"; correct it, or {FORMAT_ADVICE}"
@@ -71,7 +71,7 @@ def read_instants(column: Column, dayfirst: bool | None, form: str | None) -> In
     return instants
 
 
-def packed_form(values: Values) -> str | None:
+def packed_form(values: Entries) -> str | None:
     """The form of numbers such as 20200403 or 1359, if they are dates or times of day."""
     known = values[np.isfinite(values) & (np.diff(values, prepend=np.nan) != 0)][:200]
     if known.size < 2 or np.any(known % 1) or not 0 <= known.min() <= known.max() < 1e14:
@@ -92,7 +92,7 @@ def packed_form(values: Values) -> str | None:
     return None
 
 
-def serial_instants(values: Values) -> Instants | None:
+def serial_instants(values: Entries) -> Instants | None:
     """Day numbers as spreadsheets or MATLAB keep dates, if these are such, from 1954 to 2079."""
     known = values[np.isfinite(values)]
     for epoch in _SERIAL_EPOCHS:

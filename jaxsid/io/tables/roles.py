@@ -10,7 +10,7 @@ import numpy as np
 
 from ...numerics.errors import DataError
 from . import vocabulary as words
-from .cells import MISSING, check_size, kind_of
+from .cells import BLANKS, check_size, kind_of
 from .columns import Block, Column, Rows, changes, find_column, share
 from .dates import count_from
 from .options import ReadOptions, as_list
@@ -115,7 +115,7 @@ def group_rows(labels: Sequence[Column], size: int) -> list[Rows]:
 
 def is_label(column: Column) -> bool:
     """Whether the column holds a few values, each repeated."""
-    labels = {cell for cell in column.texts if cell.lower() not in MISSING}
+    labels = {cell for cell in column.texts if cell.lower() not in BLANKS}
     return 0 < 2 * len(labels) <= len(column.cells)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...data.experiment import HostTrajectory, host_record
 from ...numerics.errors import DataError
 from .cells import check_size, plural
-from .columns import Column, Rows, Values, sentinels, share
+from .columns import Column, Entries, Rows, sentinels, share
 from .options import ReadOptions
 from .roles import SHORTEST_RUN, group_rows, is_label
 from .times import Times
@@ -22,7 +22,7 @@ class Channel(NamedTuple):
     """A state's value on each row, and its times if the table has any."""
 
     column: Column
-    values: Values
+    values: Entries
     times: Times | None
     # The numbers that were taken for marks of a lost value.
     lost: list[float]
@@ -74,7 +74,7 @@ def irregularities(runs: Sequence[HostTrajectory]) -> list[str]:
     return notes + [plural(missing, "missing value")] * (missing > 0)
 
 
-def _check_values(column: Column, values: Values) -> None:
+def _check_values(column: Column, values: Entries) -> None:
     if np.isinf(values).any():
         raise DataError(
             f"{column.place(int(np.isinf(values).argmax()))}: the value is infinite; "
@@ -162,7 +162,7 @@ def _has_replicates(rows: Rows, signal: Channel, others: list[Column]) -> bool:
     return True
 
 
-def _label_advice(rows: Rows, ts: Values, others: list[Column]) -> str | None:
+def _label_advice(rows: Rows, ts: Entries, others: list[Column]) -> str | None:
     """Advice on the column, or the columns together, within whose labels time always rises."""
     labels = list(filter(is_label, others))
     inside = np.isin(np.arange(len(ts)), rows)

@@ -11,7 +11,7 @@ from ...data.experiment import HostTrajectory
 from ...numerics.errors import DataError
 from ..frames import as_frame, frame_columns, index_columns
 from .cells import MAX_BYTES, NUMBER, PLAIN, Sheet, check_size, plural
-from .columns import Block, Column, Values, set_decimal_marks
+from .columns import Block, Column, Entries, set_decimal_marks
 from .dates import Calendar
 from .layout import find_block, unwrapped, upright
 from .options import ReadOptions, as_list
@@ -38,7 +38,7 @@ class Records:
     # The number of rows that gave no sample.
     skipped: int = 0
 
-    def column(self, name: str) -> list[Values]:
+    def column(self, name: str) -> list[Entries]:
         """The values of one column in each run."""
         return [run.xs[:, self.names.index(name)] for run in self.runs]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...numerics.errors import DataError
 from . import dates
-from .columns import Column, Rows, Values, changes, is_even, share
+from .columns import Column, Entries, Rows, changes, is_even, share
 from .dates import DAY, Calendar, Instants
 from .options import ReadOptions
 from .vocabulary import COUNTER, DATE, DATE_PARTS, PERHAPS_TIME, ROW_NUMBERS, TIME, names_time
@@ -21,7 +21,7 @@ FEW_ROWS = 6
 class Times(NamedTuple):
     """The time of each row."""
 
-    ts: Values
+    ts: Entries
     # The columns that gave it, and those that only repeat the date.
     sources: list[Column]
     spare: Sequence[Column] = ()
@@ -108,7 +108,7 @@ def read_times(column: Column, groups: list[Rows], options: ReadOptions) -> Time
     return Times(ts, [column], (), notes, calendar, instants)
 
 
-def tells_time(name: str, values: Values) -> bool:
+def tells_time(name: str, values: Entries) -> bool:
     """Whether the name is one for time, and the values bear it out."""
     if TIME.fullmatch(name) or not PERHAPS_TIME.fullmatch(name):
         return bool(TIME.fullmatch(name))
@@ -117,7 +117,7 @@ def tells_time(name: str, values: Values) -> bool:
     return max(share(changes(values) > 0), share(changes(values) < 0)) > 0.9
 
 
-def counts_rows(name: str, values: Values) -> bool:
+def counts_rows(name: str, values: Entries) -> bool:
     """Whether this is an index, as pandas, R or a logger writes one."""
     if not np.all(values == np.round(values)):
         return False
@@ -127,7 +127,7 @@ def counts_rows(name: str, values: Values) -> bool:
     return values.size >= FEW_ROWS and values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))
 
 
-def _numeric_time(numbers: dict[Column, Values], headed: bool) -> Column | None:
+def _numeric_time(numbers: dict[Column, Entries], headed: bool) -> Column | None:
     """The time, among the columns of numbers: by its name, or else by its even steps."""
 
     def merit(column: Column) -> tuple[bool, bool, int]:
@@ -148,7 +148,7 @@ def _numeric_time(numbers: dict[Column, Values], headed: bool) -> Column | None:
 
 
 def _plain_times(column: Column) -> Times:
-    """Numbers as they are, unless floats would blur their steps, as of nanoseconds since 1970."""
+    """Entries as they are, unless floats would blur their steps, as of nanoseconds since 1970."""
     ts = column.values
     known = np.flatnonzero(np.isfinite(ts))
     blurred = known.size and np.ptp(ts[known]) < 1000 * known.size * np.spacing(abs(ts[known[0]]))
@@ -177,7 +177,7 @@ def _instants(
     return instants, [f"{column.name} read as hours:minutes"] * in_hours
 
 
-def _midnights(seconds: Values, groups: list[Rows]) -> Values:
+def _midnights(seconds: Entries, groups: list[Rows]) -> Entries:
     """The days to add to times of day, which start again where a usual step passes midnight."""
     days = np.zeros(len(seconds))
     for rows in groups:
@@ -250,7 +250,7 @@ def _joined(parts: dict[str, Column], groups: list[Rows], options: ReadOptions) 
     return Times(ts, columns, (), notes, calendar, total)
 
 
-def _part_seconds(parts: dict[str, Column], part: str) -> Values:
+def _part_seconds(parts: dict[str, Column], part: str) -> Entries:
     """What a part that is a number adds to the POSIX time."""
     values = parts[part].values
     if length := _PARTS[part].seconds:

@@ -16,7 +16,7 @@ from ..summary import Summary, system_of
 from .picture import delivered, label
 from .portrait import draw_portrait, kept
 
-MAX_STATES = 6
+MAX_PLOTTED = 6
 MAX_RUNS = 8
 # The forecast's length, as a share of the last run.
 FORECAST = 0.25
@@ -26,7 +26,7 @@ SMOOTH = 500
 
 def plot(summary: Summary, path: FilePath | None) -> Figure:
     """A row for each state, with its residuals, above the phase portrait and the rivals."""
-    rows, count = min(len(summary.states), MAX_STATES), len(summary._experiment.runs)
+    rows, count = min(len(summary.states), MAX_PLOTTED), len(summary._experiment.runs)
     runs = sorted({*range(min(count, MAX_RUNS) - 1), count - 1})
     paths, future = {index: _simulation(summary, index) for index in runs}, _future(summary)
     seen = np.vstack([xs for i in runs for xs in (kept(summary, i), summary._chosen.states[i])])
