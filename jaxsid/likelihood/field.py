@@ -37,10 +37,14 @@ class AbstractField(eqx.Module):
 
 
 class ModelField(AbstractField):
-    """Any model, linearised by autodiff. With `keep`, it has the columns that those flags mark."""
+    """Any model, linearised by autodiff. With `keep`, it has the columns that those flags mark.
+
+    With `along` it has one column, for a change of the parameters in that direction.
+    """
 
     model: AbstractModel
     keep: Bool[Array, " parameters"] | None = None
+    along: Parameters | None = None
 
     def rate(self, parameters: Parameters, x: Array, u: Array) -> Float[Array, " dim"]:
         """f at one point."""
@@ -53,6 +57,9 @@ class ModelField(AbstractField):
             )(x)
             if self.keep is None:
                 return Jet(value, jacobian, jacobian[:, :0])
+            if self.along is not None:
+                slope = jax.jvp(lambda p: self.rate(p, x, u), (parameters,), (self.along,))[1]
+                return Jet(value, jacobian, slope[:, None])
             columns = self._at(parameters).columns(x, u if u.size else None)
             return Jet(value, jacobian, jnp.where(self.keep, columns, 0).astype(x.dtype))
 

@@ -1,5 +1,6 @@
 """`log_likelihood`: how probable a record is under a model and its noise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from ..data.grid import centre_and_scale, to_grid
 from ..data.interpolation import nearest
 from ..data.records import Trajectory
 from ..models.base import AbstractModel
+from ..models.module import as_model
 from ..numerics.derivatives import derived_as, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
@@ -27,7 +29,7 @@ _LOOSENESS = (1e-1, 1e-3, 1e-5, 1e-7, 0.0)
 
 
 def log_likelihood(
-    model: AbstractModel, trajectory: Trajectory, noise: Noise, *, substeps: int = 2
+    model: Callable[..., Array], trajectory: Trajectory, noise: Noise, *, substeps: int = 2
 ) -> Float[Array, ""]:
     """log p(measurements | model, noise), with the true states integrated out.
 
@@ -36,7 +38,7 @@ def log_likelihood(
     a linear model, and otherwise Laplace's approximation around the likeliest path. It is
     differentiable in the model, the noise and the data. Data that are not finite give NaN.
 
-    `model` is any equinox Module whose call `model(x, u)` is the derivative. The equations are
+    `model` is any equinox Module whose call `model(x, u=None)` is the derivative. The equations are
     solved to fourth order on `substeps` equal parts of each interval.
     """
     if not isinstance(trajectory, Trajectory) or trajectory.xs.ndim != 2:
@@ -54,7 +56,8 @@ def log_likelihood(
             raise DataError(f"{name} has shape {values.shape}; give one number, or {size}")
         return jnp.broadcast_to(values, size).astype(trajectory.xs.dtype)
 
-    return _log_likelihood(model, trajectory, Noise(*map(checked, noise._fields, noise)), substeps)
+    noise = Noise(*map(checked, noise._fields, noise))
+    return _log_likelihood(as_model(model), trajectory, noise, substeps)
 
 
 @eqx.filter_jit

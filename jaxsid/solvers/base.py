@@ -19,12 +19,13 @@ from .linearised import linearise, minimise_misfit, residuals
 from .samples import Samples, as_samples
 
 Model = TypeVar("Model", bound=AbstractModel)
+AnyModel = TypeVar("AnyModel", bound=Callable[..., Array])
 
 
-class Solution(eqx.Module, Generic[Model]):
+class Solution(eqx.Module, Generic[AnyModel]):
     """A fitted model, the `Result` code of the fit, and the solver's own figures."""
 
-    model: Model
+    model: AnyModel
     result: Int[Array, "*batch"]
     stats: dict[str, Array]
 
