@@ -63,3 +63,4 @@ from .solvers.regressions import BestSubset as BestSubset
 from .solvers.regressions import LeastSquares as LeastSquares
 from .solvers.regressions import Thresholded as Thresholded
 from .solvers.skew import Lyapunov as Lyapunov
+from .to_formula import to_formula as to_formula

@@ -89,8 +89,8 @@ def test_weights_that_run_off_or_never_move_are_not_ok():
 @pytest.mark.slow
 def test_a_parameter_that_runs_off_is_not_ok_unless_the_data_fix_it(x64):
     decay = Trajectory(TS[:30], np.exp(-TS[:30]) + 1e-3 * np.cos(20 * TS[:30]))
-    far = refine(Equations({"x": "-1e-9*k*x"}, {"k": 1}), decay)
-    assert far.ok and far.model.constants["k"] == pytest.approx(1e9, rel=0.01)
+    far = refine(Equations({"x": "-log(k)*x/16"}, {"k": 2}), decay)
+    assert far.ok and far.model.constants["k"] == pytest.approx(np.exp(16), rel=0.05)
     saturated = Equations({"x": "-0.9*tanh(k)*x"}, {"k": 1})
     assert refine(saturated, decay, optax.sgd(1e16), max_steps=10).result == Result.diverged
 
@@ -119,7 +119,7 @@ def test_gradients_in_the_weights_match_finite_differences(x64, kernel):
 
     step = 1e-5 * np.random.default_rng(0).normal(size=flat.size)
     expected = (value(flat + step) - value(flat - step)) / 2
-    assert jax.grad(value)(flat) @ step == pytest.approx(expected, rel=1e-4)
+    assert jax.grad(value)(flat) @ step == pytest.approx(float(expected), rel=1e-4)
 
 
 @pytest.mark.slow
