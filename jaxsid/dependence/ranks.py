@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Int, Shaped, UInt
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt
 
 from ..numerics.errors import DataError
 
@@ -81,16 +81,28 @@ def _rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
 def _integer_keys(values: Shaped[Array, "columns samples"]) -> Int[Array, "columns samples"]:
     """64-bit integers in the order of `values`. Narrower values fill the upper half."""
     wide = values.dtype.itemsize > 4
-    integer, real = (jnp.int64, jnp.float64) if wide else (jnp.int32, jnp.float32)
+    integer = jnp.int64 if wide else jnp.int32
     limits = jnp.iinfo(integer)
     if jnp.issubdtype(values.dtype, jnp.floating):
-        magnitude = lax.bitcast_convert_type(values.astype(real), integer) & limits.max
-        keys = jnp.where(jnp.signbit(values) & ~jnp.isnan(values), -magnitude, magnitude)
+        size = jnp.abs(values)
+        bits = _bits(size) if wide else lax.bitcast_convert_type(size.astype(jnp.float32), integer)
+        keys = jnp.where(jnp.isnan(values), limits.max, jnp.where(values < 0, -bits, bits))
     elif jnp.issubdtype(values.dtype, jnp.unsignedinteger):
         keys = values.astype(integer) ^ limits.min
     else:
         keys = values.astype(integer)
     return keys.astype(jnp.int64) << (64 - limits.bits)
+
+
+def _bits(size: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The bits of a float64 that is not negative. TPUs refuse the bitcast, and `frexp` holds one."""
+    mantissa, exponent = size, jnp.full_like(size, 1022)
+    for step in (2**power for power in reversed(range(10))):
+        large, small = mantissa >= 2.0**step, mantissa < 2.0 ** (1 - step)
+        mantissa *= jnp.where(large, 2.0**-step, jnp.where(small, 2.0**step, 1))
+        exponent += jnp.where(large, step, jnp.where(small, -step, 0))
+    bits = (exponent.astype(jnp.int64) << 52) + (mantissa * 2.0**52).astype(jnp.int64)
+    return jnp.where(jnp.isinf(size), 2047 << 52, jnp.maximum(bits, 0))
 
 
 def _shuffled_rows(samples: int, bits: int, column: UInt[Array, ""]) -> Int[Array, " samples"]:

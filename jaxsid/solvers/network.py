@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from ..likelihood.estimation import Change, Estimate, Point, Solve, StateSpace
 from ..likelihood.field import Parameters
@@ -20,14 +21,14 @@ class Regularised(StateSpace):
     weights follow the noise, and then run off.
 
     Attributes:
-        freedom: ν.
         width: w.
+        freedom: ν.
         damping: Marquardt's, as a multiple of the decay.
     """
 
     centre: Parameters
+    width: Float[Array, ""]
     freedom: float = 100.0
-    width: float = 0.3
     damping: float = 10.0
 
     def linearise(self, point: Point, solve: Solve | None = None) -> Estimate:

@@ -120,15 +120,15 @@ def _refine(
     def frozen(slack: Array) -> StateSpace:
         gap = slack * lax.stop_gradient(unit) ** 2
         if network and optimizer is None:
-            return Regularised(*without_gradient(parts), None, flow(gap), centre=start.parameters)
+            # While the gaps are wide the misfit is no noise, and would hold the weights back.
+            prior = {"centre": start.parameters, "width": 0.3 * jnp.sqrt(1 + 30 * slack)}
+            return Regularised(*without_gradient(parts), transition=flow(gap), **prior)
         return StateSpace(*without_gradient(parts), transition=flow(gap))
 
     sensors = Noise(unit, 0 * unit)
     start = without_gradient(Point(xs, parameters, sensors, 0 * xs))
     if optimizer is None:
-        # A network's misfit goes on falling long after it has begun to follow the noise.
-        share = 1 / count.astype(dtype) if network else float(jnp.finfo(dtype).eps) ** 1.25
-        best, result, steps = lax.stop_gradient(_close_gaps(frozen, start, slack, max_steps, share))
+        best, result, steps = lax.stop_gradient(_close_gaps(frozen, start, slack, max_steps))
         point = best.point
     else:
         found = _run_optimizer(frozen, start, slack, max_steps, optimizer)
@@ -154,23 +154,28 @@ def _refine(
         result, stats["covariance"] = jnp.maximum(result, best.result), covariance
     ran_off = ~(known | (jnp.abs(point.parameters) <= 1e6 * jnp.abs(parameters).max(initial=1)))
     # Noise adds nothing to the product of neighbouring errors. What the model misses does.
-    missed = jnp.sum(errors[1:] * errors[:-1] / scale**2) / count
+    errors /= scale
+    missed = jnp.sum(errors[1:] * errors[:-1]) - 3 * jnp.sum(errors**2) / jnp.sqrt(count)
     result = first_result(
         (result == Result.nonfinite, result),
         (ran_off.any(), Result.diverged),
-        (module & is_ok(result) & (missed > 0.1), Result.stalled),
+        (module & is_ok(result) & (missed > 0.02 * count), Result.stalled),
+        # No network reaches a minimum, so one that follows the data may stop where it is.
+        (network & (result == Result.stalled) & (missed <= 1e-3 * count), Result.successful),
         (True, result),
     )
     return Solution(model.with_parameters(point.parameters), result, stats)
 
 
-def _close_gaps(
-    problem: Shooting, start: Point, slack: Array, max_steps: int, share: ArrayLike
-) -> Minimum[Estimate]:
-    """Gauss-Newton steps. The gaps' variance falls thirtyfold whenever the steps stop gaining.
-
-    The last stage goes on until a step gains less than `share` of the misfit.
-    """
+def _close_gaps(problem: Shooting, start: Point, slack: Array, max_steps: int) -> Minimum[Estimate]:
+    """Gauss-Newton steps. The gaps' variance falls thirtyfold whenever the steps stop gaining."""
+    # The last stage goes on until its steps are lost in round-off. A network's would never be, so
+    # it ends at the noise of one measurement, or at a small share of the states' spread.
+    share, near, least = float(jnp.finfo(slack.dtype).eps) ** 1.25, 0.02, 0
+    if isinstance(tight := problem(slack), Regularised):
+        count = tight.grid.observed.sum().astype(slack.dtype)
+        share, near = 1 / count, 0.1
+        least = count * jnp.mean((3e-3 * tight.scale / start.noise.measurement) ** 2)
 
     def stage(carry: tuple[Point, Array, Array], index: Array) -> tuple:
         point, misfit, spent = carry
@@ -178,12 +183,12 @@ def _close_gaps(
         last = (loose == slack) & (index > 0)
         # The first few steps give the misfit its scale.
         steps = jnp.where(index == 0, 4, max_steps - spent)
-        driver = GaussNewton(jnp.where(last, share, 0.02) * misfit, steps, near=0.02 * misfit)
+        driver = GaussNewton(jnp.where(last, share, 0.02) * misfit, steps, near=near * misfit)
         minimum = problem(loose).fit(point, driver)
         best, spent = minimum.best, spent + minimum.steps
         going = ~last & jnp.isfinite(best.objective) & (spent < max_steps)
         minimum = minimum._replace(result=jnp.where(last, minimum.result, Result.max_steps_reached))
-        return (best.point._replace(pace=None), best.objective, spent), minimum, going
+        return (best.point._replace(pace=None), best.objective + least, spent), minimum, going
 
     return continuation(stage, (start, jnp.zeros_like(slack), jnp.int32(0)))
 
