@@ -103,21 +103,22 @@ def many_orbits():
     return rows("1,000 orbits", timings, error, 1000 / count)
 
 
-def blow_ups():
+def blow_ups(chunk):
     """z' = a z² from z = 1 blows up at t = 1/a, beside an orbit that does not feel it."""
     model = jaxsid.Equations({"x": "x - x*y", "y": "x*y - y", "z": "a*z**2"}, {"a": 0.0})
     ts, chosen = np.linspace(0, 20, 100), np.arange(1000)[:, None] % 100 == 0
 
     def batch(rate):
-        return lambda: jaxsid.simulate_many(model, [*START, 1], ts, parameters=chosen * rate).ok
+        how = {"parameters": chosen * rate, "chunk": chunk}
+        return lambda: jaxsid.simulate_many(model, [*START, 1], ts, **how).ok
 
-    rates = {"none": 0.0, "1 in 100, at t = 0.2": 5.0, "1 in 100, at t = 16": 1 / 16}
-    timings = compare({name: batch(rate) for name, rate in rates.items()})
+    timings = compare({rate: batch(rate) for rate in (0.0, 5.0, 1 / 16)})
     assert [int(timing.value.sum()) for timing in timings.values()] == [1000, 990, 990]
-    return [[name, duration(timing.seconds)] for name, timing in timings.items()]
+    none, *others = (timing.seconds for timing in timings.values())
+    return [chunk, duration(none), *(f"{seconds / none:.2f}" for seconds in others)]
 
 
 if __name__ == "__main__":
     header = ["Work", "Solver", "Time", "Ratio", "Error", "Drift", "Compile", "Peak memory"]
     table(header, [*long_orbit(), *many_orbits()])
-    table(["Blow-ups among 1,000", "Time"], blow_ups())
+    table(["`chunk`", "No blow-up", "At t = 0.2", "At t = 16"], map(blow_ups, (128, 32, 16)))

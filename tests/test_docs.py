@@ -17,6 +17,8 @@ import jaxsid
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+# These train or sample, which takes from 15 s to a minute.
+SLOW = {"encoder", "input_design", "missing_term", "posterior"}
 SECONDS = 600
 
 
@@ -71,7 +73,11 @@ def test_the_examples_of_a_page_run(page, execute):
 
 
 @pytest.mark.docs
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=named)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.slow] * (path.stem in SLOW)) for path in NOTEBOOKS],
+    ids=named,
+)
 def test_a_notebook_runs(path, execute):
     cells = execute(nbformat.read(path, as_version=4).cells, "notebooks")
     assert any(cell.get("outputs") for cell in cells)

@@ -123,7 +123,7 @@ def strip_radii(others: list[Ranks], radii: Ranks, k: int, halo: int, real: Real
     position_of = positions(others[0])
 
     def one(begin: Array) -> tuple[Array, Array]:
-        leading = lax.sort(_window(second, begin, core + 2 * halo), is_stable=False)
+        leading = _sorted(_window(second, begin, core + 2 * halo), samples, filler)
         position = take(position_of, jnp.minimum(leading, samples - 1))
         inside = position - begin
         wanted = (leading < filler) & (inside >= 0) & (inside < core) & (take(radii, position) == 0)
@@ -137,6 +137,17 @@ def strip_radii(others: list[Ranks], radii: Ranks, k: int, halo: int, real: Real
 
     position, found = lax.map(one, core * jnp.arange(strips, dtype=jnp.int32))
     return radii.at[position.ravel()].set(found.ravel(), mode="drop", wrap_negative_indices=False)
+
+
+def _sorted(ranks: Int[Array, " points"], samples: int, filler: int) -> Int[Array, " points"]:
+    """Sort distinct ranks and fillers. A rank's place is the number of set bits before its own."""
+    real, bit = ranks < samples, jnp.uint32(1) << (ranks & 31).astype(jnp.uint32)
+    word = jnp.where(real, ranks >> 5, 0)
+    words = jnp.zeros(samples // 32 + 1, jnp.uint32).at[word].add(bit * real)
+    counts, earlier = lax.population_count(words), take(words, word) & (bit - 1)
+    place = take(jnp.cumsum(counts) - counts, word) + lax.population_count(earlier)
+    places = jnp.where(real, place.astype(jnp.int32), ranks.size)
+    return jnp.full_like(ranks, filler).at[places].set(ranks, mode="drop")
 
 
 def _window(values: Int[Array, " size"], start: Array, length: int) -> Int[Array, " length"]:

@@ -1,12 +1,15 @@
 """Ranks of columns, with ties broken at random but repeatably."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from ..numerics.errors import DataError
 
@@ -14,7 +17,7 @@ _IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 # A whole number for each sample: its rank, its place in an order, or a distance between ranks.
 Ranks = Int[Array, " samples"]
-RankTable = Int[Array, "columns samples"]
+RankTable = Keys = Int[Array, "columns samples"]
 
 
 class Ranked(NamedTuple):
@@ -61,32 +64,49 @@ def rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
     points on top of each other, and the order of the rows would make tied columns look dependent.
     """
     with jax.enable_x64(True):
-        return _rank_columns(*blocks)
+        keys, packed, finite = _keys(*blocks)
+        # Outside `jit`, NumPy's vectorised sort is ten times as fast as XLA's on a CPU.
+        known = not isinstance(packed, jax.core.Tracer) and len(packed.devices()) == 1
+        host = known and jax.default_backend() == "cpu"
+        packed = np.sort(packed) if host else lax.sort(packed, is_stable=False)
+        wide = any(block.dtype.itemsize > 4 for block in blocks)
+        return Ranked(*_orders(keys, packed, wide), finite)
 
 
 @jax.jit
-def _rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
+def _keys(*blocks: Shaped[Array, "samples _"]) -> tuple[Keys, Keys, Bool[Array, " columns"]]:
+    """The keys, and the same with the row in their low bits: one operand sorts much the fastest."""
     blocks = lax.stop_gradient(blocks)
     keys = jnp.concatenate([_integer_keys(block.T) for block in blocks])
-    wide = any(block.dtype.itemsize > 4 for block in blocks)
+    tags, low = jax.vmap(_shuffled_rows, (None, 0), (0, None))(keys.shape[1], jnp.arange(len(keys)))
+    finite = jnp.concatenate([jnp.isfinite(block).all(0) for block in blocks])
+    return keys, (keys & ~low) | tags, finite
 
-    def one(column: tuple[Array, Array]) -> tuple[Array, Array]:
+
+@partial(jax.jit, static_argnums=2)
+def _orders(keys: Keys, packed: Keys, wide: bool) -> tuple[RankTable, RankTable]:
+    def one(column: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         order = _sort_order(*column, wide)
         return order, positions(order)
 
-    order, rank = lax.map(one, (keys, jnp.arange(len(keys), dtype=jnp.uint32)))
-    return Ranked(order, rank, jnp.concatenate([jnp.isfinite(block).all(0) for block in blocks]))
+    return lax.map(one, (keys, packed, jnp.arange(len(keys))))
 
 
-def _integer_keys(values: Shaped[Array, "columns samples"]) -> Int[Array, "columns samples"]:
+def _integer_keys(values: Shaped[Array, "columns samples"]) -> Keys:
     """64-bit integers in the order of `values`. Narrower values fill the upper half."""
     wide = values.dtype.itemsize > 4
-    integer = jnp.int64 if wide else jnp.int32
+    integer, real = (jnp.int64, jnp.float64) if wide else (jnp.int32, jnp.float32)
     limits = jnp.iinfo(integer)
+
+    def read_bits(values: Array) -> Array:
+        bits = lax.bitcast_convert_type(values, integer)
+        return jnp.where(bits < 0, -(bits & limits.max), bits)
+
     if jnp.issubdtype(values.dtype, jnp.floating):
-        size = jnp.abs(values)
-        bits = _bits(size) if wide else lax.bitcast_convert_type(size.astype(jnp.float32), integer)
-        keys = jnp.where(jnp.isnan(values), limits.max, jnp.where(values < 0, -bits, bits))
+        # The arithmetic reads subnormal numbers as zero, and is slower.
+        other = computed_bits if wide else read_bits
+        keys = lax.platform_dependent(values.astype(real), cpu=read_bits, default=other)
+        keys = jnp.where(jnp.isnan(values), limits.max, keys)
     elif jnp.issubdtype(values.dtype, jnp.unsignedinteger):
         keys = values.astype(integer) ^ limits.min
     else:
@@ -94,35 +114,33 @@ def _integer_keys(values: Shaped[Array, "columns samples"]) -> Int[Array, "colum
     return keys.astype(jnp.int64) << (64 - limits.bits)
 
 
-def _bits(size: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """The bits of a float64 that is not negative. TPUs refuse the bitcast, and `frexp` holds one."""
-    mantissa, exponent = size, jnp.full_like(size, 1022)
+def computed_bits(values: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """A float64's sign times its other bits, with no bitcast: TPUs refuse one of 64 bits."""
+    mantissa, exponent = jnp.abs(values), jnp.full_like(values, 1022)
     for step in (2**power for power in reversed(range(10))):
         large, small = mantissa >= 2.0**step, mantissa < 2.0 ** (1 - step)
         mantissa *= jnp.where(large, 2.0**-step, jnp.where(small, 2.0**step, 1))
         exponent += jnp.where(large, step, jnp.where(small, -step, 0))
     bits = (exponent.astype(jnp.int64) << 52) + (mantissa * 2.0**52).astype(jnp.int64)
-    return jnp.where(jnp.isinf(size), 2047 << 52, jnp.maximum(bits, 0))
+    bits = jnp.where(jnp.isinf(values), 2047 << 52, jnp.maximum(bits, 0))
+    return jnp.where(values < 0, -bits, bits)
 
 
-def _shuffled_rows(samples: int, bits: int, column: UInt[Array, ""]) -> Int[Array, " samples"]:
-    """Distinct tags of `bits` bits. Each step of the hash is one-to-one on that many bits."""
-    tags = jnp.arange(samples, dtype=jnp.uint32)
-    salt = column + 1
+def _shuffled_rows(samples: int, column: Int[Array, ""]) -> tuple[Int[Array, " samples"], int]:
+    """Distinct tags, and the mask of their bits. Each step of the hash is one-to-one on those."""
+    bits, tags = max(samples - 1, 1).bit_length(), jnp.arange(samples, dtype=jnp.uint32)
+    salt = column.astype(jnp.uint32) + 1
     for odd in jnp.array([0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F], jnp.uint32):
         salt = (salt ^ (salt >> 15)) * odd
         tags = ((tags + (salt >> 7)) * (odd ^ (salt << 1))) & jnp.uint32(2**bits - 1)
         tags ^= tags >> (bits + 1) // 2
-    return tags.astype(jnp.int64)
+    return tags.astype(jnp.int64), 2**bits - 1
 
 
-def _sort_order(keys: Int[Array, " samples"], column: UInt[Array, ""], wide: bool) -> Ranks:
-    """argsort. The row rides in the key's low bits, as XLA sorts one operand much the fastest."""
-    bits = max(keys.size - 1, 1).bit_length()
-    low = 2**bits - 1
-    tags = _shuffled_rows(keys.size, bits, column)
-    packed = lax.sort((keys & ~low) | tags, is_stable=False)
-    order = take(positions(tags, 2**bits), packed & low)
+def _sort_order(keys: Array, packed: Array, column: Int[Array, ""], wide: bool) -> Ranks:
+    """argsort of one column's keys, from their packed and sorted form."""
+    tags, low = _shuffled_rows(keys.size, column)
+    order = take(positions(tags, low + 1), packed & low)
     if not wide:
         return order
 

@@ -14,7 +14,7 @@ from jaxsid.dependence.neighbours import (
     neighbour_radii,
     strip_radii,
 )
-from jaxsid.dependence.ranks import as_blocks, rank_columns
+from jaxsid.dependence.ranks import as_blocks, computed_bits, rank_columns
 
 radii_of = jax.jit(neighbour_radii, static_argnums=1)
 strips_of = jax.jit(strip_radii, static_argnums=(2, 3))
@@ -91,3 +91,18 @@ def test_ranks_sort_values_at_their_own_precision(elements, data):
     (order,), (rank,), _ = map(np.asarray, rank_columns(*as_blocks(values)))
     np.testing.assert_array_equal(values[order], np.sort(values))
     np.testing.assert_array_equal(rank[order], np.arange(20))
+
+
+def test_keys_for_accelerators_are_the_bits_without_a_wide_bitcast(x64):
+    rng, limits = np.random.default_rng(0), np.finfo(float)
+    values = rng.normal(size=500) * 10 ** rng.uniform(-300, 300, 500)
+    values = np.r_[values, 0, 1, -2, 0.5, 1 - limits.epsneg, limits.tiny, limits.max, -np.inf]
+    expected = np.abs(values).view(np.int64) * np.where(values < 0, -1, 1)
+    np.testing.assert_array_equal(jax.jit(computed_bits)(values), expected)
+    program = jax.export.export(jax.jit(rank_columns), platforms=["tpu"])(values[:, None])
+    assert "bitcast" not in program.mlir_module()
+
+
+def test_ties_fall_alike_inside_and_outside_jit():
+    values = np.random.default_rng(0).integers(0, 5, (20, 1)).astype(np.float32)
+    np.testing.assert_array_equal(rank_columns(values).rank, jax.jit(rank_columns)(values).rank)
