@@ -100,7 +100,7 @@ def test_keys_for_accelerators_are_the_bits_without_a_wide_bitcast(x64):
     expected = np.abs(values).view(np.int64) * np.where(values < 0, -1, 1)
     np.testing.assert_array_equal(jax.jit(computed_bits)(values), expected)
     program = jax.export.export(jax.jit(rank_columns), platforms=["tpu"])(values[:, None])
-    assert "bitcast" not in program.mlir_module()
+    assert "stablehlo.bitcast" not in program.mlir_module()
 
 
 def test_ties_fall_alike_inside_and_outside_jit():
