@@ -13,6 +13,8 @@ from .grid import Grid, centre_and_scale
 
 Series = Float[np.ndarray, " samples"]
 Marked = Bool[np.ndarray, " samples"]
+# A step this many times as long as three quarters of all steps is a pause.
+_PAUSE = 8
 
 
 class FirstLook(NamedTuple):
@@ -117,8 +119,11 @@ def _speed(ts: Series, xs: Series, run: np.ndarray, noise: float) -> float:
     speed, lag, reach = 0.0, 1, min(len(ts), 64)
     while (within := (run[lag:] == run[:-lag]) & (ts[lag:] > ts[:-lag])).any() or lag < reach:
         if within.any():
-            moved = np.mean((xs[lag:] - xs[:-lag])[within] ** 2) - 2 * noise
-            speed = np.sqrt(max(moved, 0) / np.mean((ts[lag:] - ts[:-lag])[within] ** 2))
+            spans, moves = (ts[lag:] - ts[:-lag])[within], (xs[lag:] - xs[:-lag])[within]
+            # What happened during a pause is unknown.
+            brief = spans <= _PAUSE * np.quantile(spans, 0.75)
+            moved = np.mean(moves[brief] ** 2) - 2 * noise
+            speed = np.sqrt(max(moved, 0) / np.mean(spans[brief] ** 2))
             if moved > 2 * noise:
                 break
         lag *= 2
@@ -150,7 +155,7 @@ def long_pauses(grid: Grid, xs: Float[np.ndarray, "samples measured"]) -> Marked
     usual = (steps > 0) & (steps <= np.quantile(steps[steps > 0], 0.75))
     moves = np.diff(xs, axis=0, prepend=xs[:1])[usual]
     speed = np.sqrt((moves**2).mean(0).max(initial=0)) / steps[usual].mean()
-    return (steps > 8 * steps[usual].max()) & (steps * speed > 2)
+    return (steps > _PAUSE * steps[usual].max()) & (steps * speed > 2)
 
 
 def periods(times: Series, series: Float[np.ndarray, "samples columns"]) -> list[float]:
