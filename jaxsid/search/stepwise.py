@@ -122,7 +122,7 @@ class Stepwise:
         for _ in range(self.rounds):
             leader = pool.best
             offers = propose(leader)
-            for point in self._noises(leader):
+            for point in self._noises(leader, each=pool.temperature == 1):
                 if (subsets := survey(leader, offers, point, pool.temperature)) is not None:
                     self._judge(pool, subsets, point)
                     pool.survey = subsets if point is leader.point else pool.survey
@@ -135,11 +135,12 @@ class Stepwise:
                 break
         return pool.best
 
-    def _noises(self, fit: Fit) -> Iterator[Point]:
+    def _noises(self, fit: Fit, each: bool) -> Iterator[Point]:
+        """The fit's point, then with less process noise, in all states and in `each` of a few."""
         point, loose = fit.point, np.flatnonzero(fit.loose)
         yield point
         if loose.size and fit.result != Result.max_steps_reached:
-            for group in [loose, *(loose[:, None] if 1 < loose.size <= 3 else ())]:
+            for group in [loose, *(loose[:, None] if each and 1 < loose.size <= 3 else ())]:
                 factors = np.ones(len(fit.loose))
                 factors[group] /= self.tightening
                 levels = {n: s * factors for n, s in point.noise.levels.items() if n in PROCESS}

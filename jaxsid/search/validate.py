@@ -7,7 +7,7 @@ shooting (Bock, 1983): long stretches with no process noise.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,63 +21,6 @@ from .proposers import Catalogue, Proposer
 from .score import Fit
 from .stepwise import Pool, Stepwise
 from .survey.subsets import Offer
-
-
-class _Shots(Pool):
-    """Fits by shooting, of the record that `filtered` was fitted to by the filter."""
-
-    def __init__(self, fits: Iterable[Fit], filtered: Fit) -> None:
-        super().__init__(fits)
-        # What a model misses varies no faster than the system does.
-        samples_a_radian = 1 / (filtered.problem.rate * filtered.problem.step)
-        self.filtered, self._pinned = filtered, dict[Fit, Fit]()
-        self.least_temperature = max(self.coarsened(self.likeliest), samples_a_radian)
-
-    def add(self, fit: Fit) -> Fit:
-        """As for any pool, but a new leader must do about as well from the record's start."""
-        if self.score(fit) < self.score(self.best) and not _follows(self.pinned(fit), fit):
-            return fit
-        return super().add(fit)
-
-    def pinned(self, shot: Fit) -> Fit:
-        """The shot with each run begun where the filter has put it, as a user's simulation is."""
-        if shot in self._pinned:
-            return self._pinned[shot]
-        own = self.filtered.problem
-        measured = np.pad(own.counts > 0, (0, len(own.scale) - len(own.counts)))
-        problem = replace(shot.problem, resolution=own.resolution, known=own.known | measured)
-        starts = self.filtered.point.xs[own.padded.first][:, measured]
-
-        def begun(fit: Fit, problem: Problem) -> Fit:
-            xs = fit.point.xs.copy()
-            xs[np.ix_(problem.padded.first, measured)] = starts
-            return fit.refit(fit.values, shot.point._replace(xs=xs), problem)
-
-        pinned = begun(shot, problem)
-        if not _follows(pinned, shot):
-            # Near an unstable point, a small move of the start is a large one later on.
-            again = self.reported(shot, steps=5)
-            for share in (1 / 8, 1 / 3):
-                length = share * longest_stretch(problem)
-                again = begun(again, _in_stretches(problem, length, own.resolution))
-            pinned = min(pinned, begun(again, problem), key=lambda fit: fit.deviance)
-        return self._pinned.setdefault(shot, pinned)
-
-    def reported(self, shot: Fit, steps: int) -> Fit:
-        """The parameters of a shot, with the noise and the states that the filter gives them."""
-        problem = replace(_joined(shot.problem), resolution=self.filtered.problem.resolution)
-        point = shot.point._replace(noise=self.filtered.point.noise)
-        fit = shot.refit(shot.values, point, problem, held=shot.values, steps=steps)
-        # A report multiplies the covariance by the correlation time of its own fit.
-        covariance = shot.estimate.covariance * shot.correlation / fit.correlation
-        return replace(fit, estimate=fit.estimate._replace(covariance=covariance))
-
-
-def _follows(fit: Fit, shot: Fit) -> bool:
-    """Whether the fit's simulations err at most twice as much as the shot does."""
-    stretch, measured = longest_stretch(shot.problem), np.flatnonzero(shot.problem.counts)
-    misfit = np.mean((shot.point.noise.measurement[measured] / shot.problem.scale[measured]) ** 2)
-    return bool(forecast(fit, stretch).error(stretch) < 4 * misfit)
 
 
 @dataclass(frozen=True)
@@ -124,7 +67,7 @@ class Validation:
         # Data without noise deserve better than the usual threshold.
         resolution = float(np.sqrt(np.clip(1e4 * errors[starts[0]], 1e-5, NEGLIGIBLE)))
         starts += others[: self.leaders] if likeliest.problem.sensor is None else ()
-        shots = self._lengthened(starts, self.horizon(starts[0]), resolution, likeliest)
+        shots = self._lengthened(starts, self.horizon(starts[0]), resolution)
         # If even simulations leave plain noise, the model is no approximation.
         exact = not likeliest.imperfect and shots.likeliest.correlation == 1
         if exact or not np.isfinite(shots.best.deviance):
@@ -135,9 +78,9 @@ class Validation:
             seen = [term for model in (*likely, *by_size) for term in model.terms]
             Stepwise().descend(shots, _among(seen, catalogue))
             posterior = posterior_of(shots)
-            rivals = [(shots.reported(fit, steps=5), score) for fit, score in posterior.rivals]
+            rivals = [(_reported(f, likeliest, steps=5), score) for f, score in posterior.rivals]
             posterior = replace(posterior, rivals=rivals)
-        return posterior.led_by(shots.reported(shots.pinned(shots.best), steps=40))
+        return posterior.led_by(_reported(shots.best, likeliest, steps=40))
 
     def horizon(self, fit: Fit) -> float:
         """How far ahead the fit's forecasts keep most of their skill."""
@@ -149,17 +92,17 @@ class Validation:
             horizon = max(horizon / 2, short)
         return horizon
 
-    def _lengthened(self, fits: list[Fit], horizon: float, least: float, filtered: Fit) -> _Shots:
+    def _lengthened(self, fits: list[Fit], horizon: float, resolution: float) -> Pool:
         """Shots whose stretches grow while the leader's forecasts do. The worst drop out."""
-        cuts = {fit.problem: _in_stretches(fit.problem, 2 * horizon, least) for fit in fits}
-        shots = _Shots((self._shot(fit, cuts[fit.problem]) for fit in fits), filtered)
-        ranked = sorted(shots.fits, key=shots.score)
-        if (further := self.horizon(shots.best)) > horizon:
-            return self._lengthened(ranked[: max(len(fits) // 2, 2)], further, least, filtered)
-        # The first leader must pass the test that all later ones do, unless none can.
-        passing = (i for i, f in enumerate(ranked[: self.starts]) if _follows(shots.pinned(f), f))
-        shots.fits = ranked[next(passing, 0) :]
-        return shots
+        cuts = {fit.problem: _in_stretches(fit.problem, 2 * horizon, resolution) for fit in fits}
+        shots = Pool(self._shot(fit, cuts[fit.problem]) for fit in fits)
+        # What a model misses varies no faster than the system does.
+        samples_a_radian = 1 / (fits[0].problem.rate * fits[0].problem.step)
+        shots.least_temperature = max(Pool.coarsened(shots.likeliest), samples_a_radian)
+        if (further := self.horizon(shots.best)) <= horizon:
+            return shots
+        leaders = sorted(shots.fits, key=shots.score)[: max(len(fits) // 2, 2)]
+        return self._lengthened(leaders, further, resolution)
 
     def _shot(self, fit: Fit, problem: Problem) -> Fit:
         """The fit with no process noise, on `problem`."""
@@ -170,6 +113,18 @@ class Validation:
         noise = Noise(wide, 0 * noise.process, tails=noise.tails if fit.outlying.any() else None)
         point = fit.point._replace(noise=noise, hindsight=0 * fit.point.xs)
         return fit.refit(values, point, problem)
+
+
+def _reported(shot: Fit, filtered: Fit, steps: int) -> Fit:
+    """The parameters and the starts of a shot, with the noise and later states of the filter."""
+    problem = replace(_joined(shot.problem), resolution=filtered.problem.resolution)
+    point = shot.point._replace(noise=filtered.point.noise)
+    fit = shot.refit(shot.values, point, problem, held=shot.values, steps=steps)
+    # Near an unstable point, a small move of the start is a large one later on.
+    point = fit.point._replace(xs=np.where(problem.padded.first[:, None], point.xs, fit.point.xs))
+    # A report multiplies the covariance by the correlation time of its own fit.
+    covariance = shot.estimate.covariance * shot.correlation / fit.correlation
+    return replace(fit, estimate=fit.estimate._replace(point=point, covariance=covariance))
 
 
 def _among(terms: list[Term], catalogue: Catalogue) -> Proposer:

@@ -68,9 +68,11 @@ class Remainder:
             # A copy of the direction keeps the series' terms apart from equal ones of the fit.
             own = replace(direction)
             keys = [*fit.values, *(Term(Function(formula, 0), own, 0) for formula in basis)]
-            plain = _posterior(gram / fit.correlation, size, np.zeros(0))[0]
+            plain = ridge_posterior(gram / fit.correlation, size, np.zeros(0))[0]
             for unit, share in itertools.product(shapes / pace[:, None], self.sizes):
-                score, change, covariance = _posterior(gram / fit.correlation, size, share * unit)
+                score, change, covariance = ridge_posterior(
+                    gram / fit.correlation, size, share * unit
+                )
                 odds = self.odds / (len(shapes) * len(self.sizes)) * np.exp((plain - score) / 2)
                 if np.isfinite(odds + covariance).all():
                     numbers = dict(zip(keys, (now + change).tolist(), strict=True))
@@ -79,7 +81,7 @@ class Remainder:
         return [each._replace(share=each.share / total) for each in found]
 
 
-def _posterior(
+def ridge_posterior(
     gram: Float[np.ndarray, "columns columns"], free: int, deviations: Float[np.ndarray, " more"]
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """−2 log of the evidence, the mean and the covariance of a regression on its first columns.

@@ -12,7 +12,7 @@ from ...models.terms import Direction, Term
 from ...numerics.status import Result
 from ..score import Fit
 from .screen import Candidate, direction_at, screen, values_of
-from .subsets import WINDOW, Offer, Slope, Subset, Subsets
+from .subsets import NARROW, WINDOW, Offer, Slope, Subset, Subsets
 
 # The most columns that are weighed together.
 BLOCK = 300
@@ -56,19 +56,21 @@ def _plain(offer: Offer) -> bool:
     return not (offer.guess or offer.term.function.premises)
 
 
-def _explore(subsets: Subsets, starts: list[list[int]], roots: bool) -> None:
-    """Search from `starts`, from the plain terms alone, and from the cheapest sets."""
+def _explore(
+    subsets: Subsets, starts: list[list[int]], roots: bool, most: int | None = None
+) -> None:
+    """Search from `starts`, from the `most` cheapest plain terms, and from cheap sets."""
     offers, likely = subsets.offers, list[Subset]()
     plain = [index for index, offer in enumerate(offers) if _plain(offer)]
+    plain.sort(key=lambda index: offers[index].term.price)
     if roots and len(plain) < len(offers):
         for direction in dict.fromkeys(offer.term.direction for offer in offers):
             rest = [index for index in subsets.own if offers[index].term.direction != direction]
             cheap = [index for index in plain if offers[index].term.direction == direction]
-            cheap.sort(key=lambda index: offers[index].term.price)
             for size, many in enumerate((0, 10, 6, 4)):
                 picks = itertools.combinations(cheap[:many], size)
                 likely += [tuple(sorted((*rest, *pick))) for pick in picks]
-    subsets.explore([*starts, *(subsets.descents(plain) if plain else ())], likely[:200])
+    subsets.explore([*starts, *(subsets.descents(plain[:most]) if plain else ())], likely[:200])
 
 
 def _defined(fit: Fit, offers: list[Offer]) -> tuple[list[Offer], dict[Offer, np.ndarray]]:
@@ -105,7 +107,7 @@ def _sieve(
         blocks += [[*base, *(rest[index] for index in part)] for part in parts]
     found = []
     for subsets in _regressions(fit, blocks, paces, point, temperature, slopes=False):
-        _explore(subsets, [], roots=True)
+        _explore(subsets, [], roots=True, most=NARROW)
         ranked, scores, most = subsets.ranked(), subsets.scores, max(BLOCK // (5 * len(blocks)), 2)
         if not ranked:
             continue

@@ -22,6 +22,8 @@ from .screen import Whitened
 Subset = tuple[int, ...]
 # Sets that score this much worse than the best are not followed, and how many are at a time.
 WINDOW, _BEAM = 12.0, 12
+# A descent costs the cube of its columns, and among this many is quick.
+NARROW = 63
 # Added to the unit diagonal of the Gram matrix, for columns that repeat each other.
 _RIDGE = 1e-13
 
@@ -281,7 +283,7 @@ class Subsets:
         root = np.sqrt(spectrum.clip(_RIDGE))[:, None] * axes.T
         root[:, -1] *= np.sqrt(gram[-1, -1] / level)
         # Few widths, so that few shapes are ever compiled.
-        spare = next(width for width in (63, 159, count | 319) if width >= count) - count
+        spare = next(width for width in (NARROW, 159, count | 319) if width >= count) - count
         triangle = np.pad(np.insert(root, [count] * spare, 0, axis=1), ((0, spare), (0, 0)))
         price = np.append(self.prices.own[among] + 6, np.full(spare, np.inf))
         sign = np.append(self.one_sided[among], np.zeros(spare))
