@@ -102,8 +102,9 @@ def _beyond(member: Member, other: Member) -> str:
     states = member.problem.space.states
     terms = [term for term in member.terms if not forms([term]) <= forms(other.terms)]
     shown = ((t.function.alias or t.function.formula, states[t.vector[0][0]]) for t in terms)
-    places = sorted(f"{'a constant' if f == 1 else f.xreplace(numbers)} in {x}'" for f, x in shown)
-    return " and ".join(places if len(places) <= 4 else [*places[:3], f"{len(places) - 3} more"])
+    places = {f"{'a constant' if f == 1 else f.xreplace(numbers)} in {x}'" for f, x in shown}
+    shown = sorted(places)
+    return " and ".join(shown if len(shown) <= 4 else [*shown[:3], f"{len(shown) - 3} more"])
 
 
 def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:

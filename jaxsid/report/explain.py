@@ -166,9 +166,10 @@ def _noise(fit: Fit) -> dict:
 def _alternatives(posterior: Posterior) -> tuple[Alternative, ...]:
     """A sample of the other members, and one of the first member with a remainder."""
     first, *others = posterior.members
-    completed = [first._replace(values=v, covariance=c) for _, v, c in posterior.remainders]
+    completed = [first._replace(values=v, covariance=c) for _, v, c, _ in posterior.remainders]
     # Its remainders stand for those that any member may have.
-    shares = np.array([each.share for each in posterior.remainders])
+    odds = np.array([each.odds for each in posterior.remainders])
+    shares = odds / (1 + odds.sum())
     plain = _sample(others, posterior.weights[1:] * (1 - shares.sum()))
     return (*plain, *_sample(completed, shares))
 

@@ -54,7 +54,7 @@ class Posterior:
 
     Attributes:
         free: The fit before any invariant was imposed on it.
-        members: By rising score. The first has the terms of `free`.
+        members: The first has the terms of `free`, and the others follow by rising score.
         rivals: Full fits of the nearest other sizes, each with its score.
         ties: Other solutions of a known form.
         remainders: The first member with what its terms may have left out.
@@ -78,6 +78,19 @@ class Posterior:
         """With another fit of the first member's terms to report."""
         first, *others = self.members
         return replace(self, chosen=fit, free=fit, members=[Member.of(fit, first.score), *others])
+
+    def completed(self, completions: list[Completion]) -> "Posterior":
+        """With remainders beside the first member's terms, and in place of some of them."""
+        first, beside = self.members[0], [each for each in completions if not each.replaces]
+        # Every member may have a remainder beside its terms, which multiplies its odds.
+        whole = 1 + sum(each.odds for each in beside)
+        others = [
+            Member(first.score - 2 * np.log(odds / whole), first.problem, values, covariance)
+            for odds, values, covariance, replaces in completions
+            if replaces and odds > 1e-3 * whole
+        ]
+        members = [first, *sorted(self.members[1:] + others, key=lambda member: member.score)]
+        return replace(self, members=members, remainders=beside)
 
     def probability(self, term: Term) -> float:
         """That the term belongs."""

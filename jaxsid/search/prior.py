@@ -74,6 +74,18 @@ def coefficient_widths(sizes: np.ndarray, paces: Float[np.ndarray, "... 2"]) -> 
     return np.log((2 * extent * sizes) ** 2 / (2 * np.pi) + 1e-300) + tails
 
 
+def log_widths(
+    values: Float[np.ndarray, "*parameters"],
+    variances: Float[np.ndarray, "*parameters"],
+    paces: Float[np.ndarray, "*parameters 2"],
+    widths: Float[np.ndarray, "*parameters"],
+) -> Float[np.ndarray, "*parameters"]:
+    """2 log w for each parameter. `widths` are those of the constants, and 0 for coefficients."""
+    # A prior is seen only as sharply as the data allow.
+    of_terms = coefficient_widths(np.sqrt(values**2 + variances), paces)
+    return np.where(widths > 0, np.log(widths**2 + variances), of_terms)
+
+
 def occam(
     log_determinant: Float[np.ndarray, " models"],
     values: Float[np.ndarray, "models parameters"],
@@ -82,8 +94,5 @@ def occam(
     widths: Float[np.ndarray, "models parameters"],
     used: Bool[np.ndarray, "models parameters"],
 ) -> Float[np.ndarray, " models"]:
-    """−2 log of Occam's factor. `widths` are those of the constants, and 0 for coefficients."""
-    # A prior is seen only as sharply as the data allow.
-    of_terms = coefficient_widths(np.sqrt(values**2 + variances), paces)
-    each = np.where(widths > 0, np.log(widths**2 + variances), of_terms)
-    return log_determinant + np.where(used, each, 0).sum(1)
+    """−2 log of Occam's factor, for the parameters that are `used`."""
+    return log_determinant + np.where(used, log_widths(values, variances, paces, widths), 0).sum(1)

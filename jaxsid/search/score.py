@@ -18,7 +18,7 @@ from ..likelihood.program_field import assemble
 from ..models.terms import Constant, Term, Vector
 from ..numerics.gauss_newton import GaussNewton
 from ..numerics.status import Result
-from .prior import TermPrices, occam
+from .prior import TermPrices, log_widths
 from .problem import PIECE, Problem, pad
 
 # The coefficient of each term, and the value of each constant's symbol.
@@ -181,17 +181,24 @@ class Fit:
     def occam(self, temperature: float, as_constants: bool = False) -> float:
         """−2 log of Occam's factor, if need be with the coefficients priced as constants are."""
         design = self.estimate.filtered.triangle[:, : self.size]
-        values = self.point.parameters[: self.size]
         lengths = np.linalg.norm(design, axis=0) + 1e-150
         gram = (design / lengths).T @ (design / lengths) + 1e-13 * np.eye(self.size)
         variances = np.abs(inverse_or_nan(gram).diagonal()) * temperature / lengths**2
         log_determinant = np.linalg.slogdet(gram)[1] + np.log(lengths**2 / temperature).sum()
+        return float(log_determinant + self._widths(variances, as_constants).sum())
+
+    def price_of(self, some: Bool[np.ndarray, " parameters"]) -> float:
+        """What the prior charges for some of the parameters, with the terms among them."""
+        others = TermPrices(self.terms)(np.flatnonzero(~some[: len(self.terms)])[None])[0]
+        widths = self._widths(self.estimate.covariance.diagonal()[: self.size], False)
+        return float(self.term_price - others + widths[some].sum())
+
+    def _widths(self, variances: np.ndarray, as_constants: bool) -> np.ndarray:
         paces = np.vstack([self._paces, np.ones((len(self.constants), 2))])
         of_terms = [2 * abs(self.values[term]) * as_constants for term in self.terms]
         of_constants = [prior_width(c, self.values[c.symbol]) for c in self.constants]
-        widths = np.array(of_terms + of_constants)
-        rest = (each[None] for each in (values, variances, paces, widths, widths >= 0))
-        return float(occam(log_determinant, *rest)[0])
+        values = self.point.parameters[: self.size]
+        return log_widths(values, variances, paces, np.array(of_terms + of_constants))
 
     @functools.cached_property
     def _scores(self) -> dict[float, float]:

@@ -57,8 +57,9 @@ def search(
         posterior, by_shooting = posterior_of(pool), False
     if not by_shooting:
         posterior = finished(posterior)
-    remainders = Remainder().of(posterior.free) if catalogue.open_ended and not by_shooting else []
-    return replace(posterior, ties=ties(first, others), remainders=remainders)
+        if catalogue.open_ended:
+            posterior = posterior.completed(Remainder().of(posterior.free))
+    return replace(posterior, ties=ties(first, others))
 
 
 def first_descent(experiment: Experiment, knowledge: Knowledge) -> Fit:

@@ -141,7 +141,7 @@ def test_a_remainder_is_likely_only_where_the_terms_have_left_one_out(measure):
         # Without process noise to hide it in.
         noise = fit.point.noise._replace(process=0 * fit.point.noise.process)
         fit = fit.refit(fit.values, fit.point._replace(noise=noise))
-        return sum(each.share for each in Remainder(**fields).of(fit))
+        return 1 - 1 / (1 + sum(each.odds for each in Remainder(**fields).of(fit)))
 
     prior = Remainder.odds / (1 + Remainder.odds)
     assert share("1 - x") < prior / 2 and share("1 - x + 0.3*sin(2*x)") > 1.5 * prior

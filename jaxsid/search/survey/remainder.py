@@ -8,6 +8,7 @@ a Σ w_α z^α / √α! with standard normal w, which has the kernel a² exp(z·
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,16 +17,20 @@ import sympy
 from jaxtyping import Float
 
 from ...models.terms import Function, Term
-from ..score import Fit, Values, inverse_or_nan
+from ..score import Fit, Values, constants_of, inverse_or_nan
 from .screen import Candidate, screen
+
+_NAME = sympy.Symbol("another smooth function")
 
 
 class Completion(NamedTuple):
-    """A fit with a remainder in one equation, and the probability of that."""
+    """A fit with a remainder in one equation, and its odds against the fit itself."""
 
-    share: float
+    odds: float
     values: Values
     covariance: Float[np.ndarray, "parameters parameters"]
+    # Whether the remainder stands in place of that equation's terms that are no polynomials.
+    replaces: bool
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Remainder:
 
     def of(self, fit: Fit) -> list[Completion]:
         """The fit's completions, in its linearisation."""
-        values, size = {z: data for z, data in fit.visited.items() if np.ptp(data) > 0}, fit.size
+        values = {z: data for z, data in fit.visited.items() if np.ptp(data) > 0}
         directions = [d for d in fit.problem.space.directions if not d.one_sided]
         degrees = [n for n in range(2, 7) if math.comb(len(values) + n, n) <= self.most_terms]
         if not (values and degrees and directions):
@@ -62,31 +67,46 @@ class Remainder:
         columns = [Candidate(formula, d) for d in directions for formula in basis]
         blocks = np.arange(len(columns)).reshape(len(directions), -1)
         paces = fit.paces(fit.mean_squares([direction.vector for direction in directions]))
-        found, now = [], np.pad(fit.point.parameters[:size], (0, len(basis)))
-        regressions = screen(fit, fit.point, columns, blocks)
+        found, regressions = [], screen(fit, fit.point, columns, blocks)
         for direction, pace, (gram, _) in zip(directions, paces, regressions, strict=True):
             # A copy of the direction keeps the series' terms apart from equal ones of the fit.
             own = replace(direction)
-            keys = [*fit.values, *(Term(Function(formula, 0), own, 0) for formula in basis)]
-            plain = ridge_posterior(gram / fit.correlation, size, np.zeros(0))[0]
-            for unit, share in itertools.product(shapes / pace[:, None], self.sizes):
-                score, change, covariance = ridge_posterior(
-                    gram / fit.correlation, size, share * unit
-                )
-                odds = self.odds / (len(shapes) * len(self.sizes)) * np.exp((plain - score) / 2)
-                if np.isfinite(odds + covariance).all():
-                    numbers = dict(zip(keys, (now + change).tolist(), strict=True))
-                    found.append(Completion(float(odds), numbers, covariance))
-        total = 1 + sum(each.share for each in found)
-        return [each._replace(share=each.share / total) for each in found]
+            series = [Term(Function(formula, 0, alias=_NAME), own, 0) for formula in basis]
+            priors = [share * unit for unit in shapes / pace[:, None] for share in self.sizes]
+            found += self._completions(fit, gram / fit.correlation, series, priors, [])
+            # A polynomial term would only be named anew, since the series has it too.
+            terms = (term for term in fit.terms if term.direction == direction)
+            if unusual := [term for term in terms if not term.function.formula.is_polynomial()]:
+                found += self._completions(fit, gram / fit.correlation, series, priors, unusual)
+        return [each for each in found if np.isfinite(each.odds + each.covariance).all()]
+
+    def _completions(
+        self, fit: Fit, gram: np.ndarray, series: list[Term], priors: list, gone: list[Term]
+    ) -> Iterator[Completion]:
+        """With the `series` in place of the terms that are `gone`, under each of its `priors`."""
+        terms = [term for term in fit.terms if term not in gone]
+        keys = [*terms, *(constant.symbol for constant in constants_of(fit.problem, terms))]
+        stays = np.array([key in keys for key in fit.values], bool)
+        plain = ridge_posterior(gram, fit.size, np.zeros(0))[0] + fit.price_of(~stays)
+        # The target takes back what those terms explained.
+        mapping = np.eye(len(gram))[np.append(stays, [True] * (len(series) + 1))]
+        mapping[-1, : len(fit.terms)] = [fit.values[term] * (term in gone) for term in fit.terms]
+        now = [fit.values[key] for key in keys] + [0] * len(series)
+        for prior in priors:
+            score, change, covariance = ridge_posterior(
+                mapping @ gram @ mapping.T, len(keys), prior
+            )
+            odds = self.odds / len(priors) * np.exp(min(plain - score, 100) / 2)
+            values = dict(zip([*keys, *series], (now + change).tolist(), strict=True))
+            yield Completion(float(odds), values, covariance, bool(gone))
 
 
 def ridge_posterior(
     gram: Float[np.ndarray, "columns columns"], free: int, deviations: Float[np.ndarray, " more"]
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """−2 log of the evidence, the mean and the covariance of a regression on its first columns.
+    """−2 log of the evidence, the mean and the covariance of a regression for its last column.
 
-    The first `free` have flat priors, and the next normal ones of these deviations.
+    The first `free` columns have flat priors, and the next normal ones of these deviations.
     """
     count = free + len(deviations)
     precision = gram[:count, :count] + np.diag(np.pad(deviations**-2, (free, 0)))
@@ -94,5 +114,6 @@ def ridge_posterior(
     scaled = precision / lengths / lengths[:, None] + 1e-13 * np.eye(count)
     covariance = inverse_or_nan(scaled) / lengths / lengths[:, None]
     mean = covariance @ gram[:count, -1]
+    misfit = gram[-1, -1] + mean @ (precision @ mean - 2 * gram[:count, -1])
     occam = np.linalg.slogdet(scaled)[1] + 2 * np.log([*lengths, *deviations]).sum()
-    return float(occam - mean @ gram[:count, -1]), mean, covariance
+    return float(misfit + occam), mean, covariance
