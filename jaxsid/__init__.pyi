@@ -25,6 +25,7 @@ from .integrate.stochastic import long_run as long_run
 from .integrate.stochastic import sample_paths as sample_paths
 from .invariants.discover import Invariant as Invariant
 from .invariants.discover import discover_invariants as discover_invariants
+from .io.cache import use_cache as use_cache
 from .likelihood.log_likelihood import log_likelihood as log_likelihood
 from .likelihood.noise import Noise as Noise
 from .models.base import AbstractModel as AbstractModel

@@ -14,6 +14,7 @@ from .io.arguments import read_arguments
 from .io.knowledge import FormulaLike, GuessOrBounds, whole_number
 from .io.subdivision import at_samples, subdivide
 from .models.structure import AbstractStructure
+from .numerics.compilation import on_host
 from .report.explain import explain
 from .report.report import Report
 from .search.search import search
@@ -102,7 +103,7 @@ def identify(
         divided, parts = subdivide(experiment, functions)
         try_holding = hold is None and not source.clocks
         # Threads slow small factorisations badly on a busy machine. Trial models may overflow.
-        with _threads().limit(limits=1), np.errstate(all="ignore"):
+        with on_host(), _threads().limit(limits=1), np.errstate(all="ignore"):
             posterior = search(divided, knowledge, seed, progress or (lambda _: None), try_holding)
             finding = explain(posterior, knowledge, source.time)
         finding = finding if parts == 1 else at_samples(finding, parts)

@@ -9,6 +9,7 @@ from jax import lax
 from jax.scipy.special import gammaincc
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ..numerics.compilation import stage
 from ..numerics.factorisations import cholesky, invert_triangle
 from ..numerics.least_squares import matmul
 from .ranks import as_blocks, rank_columns
@@ -35,7 +36,7 @@ def legendre(
     return jnp.stack(polynomials, -2)
 
 
-@partial(jax.jit, static_argnames="white")
+@partial(stage, static_argnames="white")
 def dependence_test(
     targets: Float[ArrayLike, "samples targets"],
     candidates: Float[ArrayLike, "samples candidates"],

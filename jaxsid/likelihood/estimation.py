@@ -16,6 +16,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ..data.grid import Grid
 from ..numerics.any_array import AnyArray
+from ..numerics.compilation import stage
 from ..numerics.derivatives import differentiable_rest, newton_step
 from ..numerics.gauss_newton import GaussNewton, Minimum, Tree
 from ..numerics.kalman import rebalance
@@ -27,7 +28,7 @@ from .noise import MEASUREMENT, PROCESS, Noise, Signal
 from .observation import Linearised, Observation, revised_signal
 from .transition import AbstractTransition, HermiteSimpson, Nodes
 
-_solve_triangle = jax.jit(solve_triangle)
+_solve_triangle = stage(solve_triangle)
 
 
 class Change(NamedTuple):

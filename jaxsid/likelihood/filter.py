@@ -11,13 +11,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..data.grid import Grid
 from ..numerics import kalman
 from ..numerics.any_array import AnyArray
+from ..numerics.compilation import stage
 from ..numerics.least_squares import compress, matmul
 from ..numerics.small import apply, product
 from .field import AbstractField, Parameters
@@ -175,10 +175,10 @@ def _linearise(
 
 
 # Under a trace a model may hold what is no array, and needs no compilation of its own.
-_compiled_linearise = jax.jit(_linearise)
+_compiled_linearise = stage(_linearise)
 
 
-@jax.jit
+@stage
 def _gains(
     covariance: Array,
     observed: Array,
@@ -196,7 +196,7 @@ def _gains(
     )
 
 
-@jax.jit
+@stage
 def _absorb(
     sums: Filtered,
     covariance: Array,
@@ -218,14 +218,14 @@ def _absorb(
     ), predicted
 
 
-@jax.jit
+@stage
 def _combine(predicted: Array, measured: Array, change: Parameters) -> tuple[Array, ...]:
     """The predictions and the measurements after the change, and what it adds to the readings."""
     moved = apply(measured[..., :-1], change)
     return predicted[..., -1] - apply(predicted[..., :-1], change), measured[..., -1] - moved, moved
 
 
-@jax.jit
+@stage
 def _smooth(
     later: kalman.Adjoint,
     gains: kalman.Gains,

@@ -4,13 +4,13 @@ A search forecasts with every model that it reports. `simulate` would compile fo
 apiece, and this compiles once for each number of states.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..data.interpolation import parabola
+from ..numerics.compilation import stage
 from .program_field import ProgramField
 
 LANES, _STEPS = 32, 128
@@ -36,7 +36,7 @@ def advance(
     return np.concatenate(paths)[: len(steps)].mT
 
 
-@jax.jit
+@stage
 def _advance(
     field: ProgramField, parameters: Array, xs: Array, steps: Array, us: Array, substeps: Array
 ) -> Array:

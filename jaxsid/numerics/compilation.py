@@ -1,7 +1,9 @@
-"""Compiled programs that are let go when a script moves on to other models."""
+"""Where compiled programs run, and how long they are kept."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
@@ -10,6 +12,56 @@ import jax
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 KEPT = 16
+_from_host = ContextVar("from_host", default=False)
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Run on the CPU, as long chains of tiny steps should: a GPU is sent each step by the host.
+
+    In here a `stage` may be called only from Python or from another stage.
+    """
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        device = None  # `JAX_PLATFORMS` has left the CPU out.
+    with jax.default_device(device), _calling(from_host=True):
+        yield
+
+
+@contextmanager
+def _calling(from_host: bool) -> Iterator[None]:
+    token = _from_host.set(from_host)
+    try:
+        yield
+    finally:
+        _from_host.reset(token)
+
+
+@functools.cache
+def _quick_options() -> dict[str, bool]:
+    """XLA's older code generator compiles small programs in half the time, where it exists."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def stage(function: Callable[Arguments, Value], **options: Any) -> Callable[Arguments, Value]:
+    """`jax.jit` for a step of the search. Only an outermost `jit` can take compiler options."""
+    nested = jax.jit(function, **options)
+    quick = functools.cache(lambda: jax.jit(function, compiler_options=_quick_options(), **options))
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        if not _from_host.get():
+            return nested(*args, **kwargs)
+        with _calling(from_host=False):
+            return quick()(*args, **kwargs)
+
+    return call
 
 
 def jit_recent(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:

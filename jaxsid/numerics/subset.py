@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .compilation import stage
+
 Triangle = Float[Array, "rows columns+1"]
 ByColumn = Float[Array, " columns"]
 Kept = Bool[Array, " columns"]
@@ -52,7 +54,7 @@ def _toggle(table: _Table, column: Int[Array, ""]) -> _Table:
     )
 
 
-@jax.jit
+@stage
 def best_subset(triangle: Triangle, price: ByColumn, sign: ByColumn, start: Kept) -> Descent:
     """Descend from `start` by drops, adds and swaps, on the triangle of [design | target].
 

@@ -16,6 +16,7 @@ from ..likelihood.estimation import Bounds, Estimate, Point, StateSpace
 from ..likelihood.noise import MEASUREMENT, PROCESS
 from ..likelihood.program_field import assemble
 from ..models.terms import Constant, Term, Vector
+from ..numerics.compilation import stage
 from ..numerics.gauss_newton import GaussNewton
 from ..numerics.status import Result
 from .prior import TermPrices, log_widths
@@ -28,7 +29,7 @@ SETTLED = 0.2
 _PROBES = 256
 # About one sensor in twenty has dynamics of a given kind that matter.
 _SENSOR_PRICE = 6.0
-_rates = jax.jit(lambda field, *point: field.rates(*point))
+_rates = stage(lambda field, *point: field.rates(*point))
 
 
 @dataclass(frozen=True, eq=False)

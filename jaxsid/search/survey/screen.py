@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import sympy
@@ -14,6 +13,7 @@ from ...likelihood.estimation import Point
 from ...likelihood.transition import integrals
 from ...models.terms import Direction
 from ...numerics import kalman
+from ...numerics.compilation import stage
 from ..score import Fit
 
 # The candidates that go through the filter at a time.
@@ -112,10 +112,10 @@ def own_rows(fit: Fit) -> Float[np.ndarray, "nodes outputs parameters+1"]:
     return np.concatenate([np.asarray(rows)[..., sides] for rows in each])
 
 
-_innovations = jax.jit(kalman.innovations)
+_innovations = stage(kalman.innovations)
 
 
-@jax.jit
+@stage
 def _filter_lot(
     mean: Float[Array, "dim lot"],
     gains: kalman.Gains,
