@@ -81,7 +81,7 @@ def row(samples, shape, kind):
         functions["copent"] = lambda: -copent.copent(x)
     if (tabled or shape == 2) and x.size <= (10**6 if FULL else 200_000):
         functions["ennemi"] = partial(ennemi_table, x, targets)
-    timings = compare(functions, repeats=3 if FULL or x.size < 100_000 else 1)
+    timings = compare(functions, repeats=3 if FULL or not tabled or x.size < 100_000 else 1)
     mine = timings["jaxsid"]
     # ennemi's estimator is another, Kraskov's, so only its time compares.
     for peer in {"tree", "copent"} & timings.keys():

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..data.arrays import as_columns, per_state
 from ..data.grid import centre_and_scale, to_grid
@@ -56,8 +56,8 @@ def refine(
     bounds hold. The default optimiser is Gauss-Newton; an optax one takes `max_steps` steps.
 
     `model` may be any equinox Module with `__call__(x, u=None)`, whose arrays are then fitted. With
-    more than 16 numbers it counts as a network: see `Regularised`. Its fit has no covariance and no
-    derivative, since it stops short of the minimum.
+    more than 16 numbers it counts as a network. Gauss-Newton then adds weight decay, and the fit
+    has no covariance and no derivative, since it stops short of the minimum.
 
     Args:
         noise: the scale of each state's misfit; by default its standard deviation.
@@ -153,18 +153,27 @@ def _refine(
         result = jnp.where(jnp.isfinite(best.objective), result, Result.nonfinite)
         result, stats["covariance"] = jnp.maximum(result, best.result), covariance
     ran_off = ~(known | (jnp.abs(point.parameters) <= 1e6 * jnp.abs(parameters).max(initial=1)))
-    # Noise adds nothing to the product of neighbouring errors. What the model misses does.
-    errors /= scale
-    missed = jnp.sum(errors[1:] * errors[:-1]) - 3 * jnp.sum(errors**2) / jnp.sqrt(count)
+    missed = _missed(errors / scale, grid.observed)
     result = first_result(
         (result == Result.nonfinite, result),
         (ran_off.any(), Result.diverged),
-        (module & is_ok(result) & (missed > 0.02 * count), Result.stalled),
+        (module & is_ok(result) & (missed > 0.02), Result.stalled),
         # No network reaches a minimum, so one that follows the data may stop where it is.
-        (network & (result == Result.stalled) & (missed <= 1e-3 * count), Result.successful),
+        (network & (result == Result.stalled) & (missed < 1e-3), Result.successful),
         (True, result),
     )
     return Solution(model.with_parameters(point.parameters), result, stats)
+
+
+def _missed(errors: Float[Array, "nodes dim"], observed: Bool[Array, "nodes dim"]) -> Array:
+    """The share of the states' variance that a fit surely leaves unexplained, noise apart.
+
+    Noise adds only chance to the product of successive errors, and is seldom 3/4 of the variance.
+    """
+    latest = lax.cummax(jnp.where(observed, jnp.arange(len(errors))[:, None], 0))
+    count, earlier = observed.sum(), jnp.take_along_axis(errors, latest[:-1], 0)
+    lasting, total = jnp.sum(errors[1:] * earlier) / count, jnp.sum(errors**2) / count
+    return jnp.maximum(lasting - 3 * total / jnp.sqrt(count), total - 0.75)
 
 
 def _close_gaps(problem: Shooting, start: Point, slack: Array, max_steps: int) -> Minimum[Estimate]:
