@@ -49,13 +49,13 @@ def _quick_options() -> dict[str, bool]:
     return options
 
 
-def stage(function: Callable[Arguments, Value], **options: Any) -> Callable[Arguments, Value]:
+def stage(function: Callable[..., Value], **options: Any) -> Callable[..., Value]:
     """`jax.jit` for a step of the search. Only an outermost `jit` can take compiler options."""
     nested = jax.jit(function, **options)
     quick = functools.cache(lambda: jax.jit(function, compiler_options=_quick_options(), **options))
 
     @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+    def call(*args: Any, **kwargs: Any) -> Value:
         if not _from_host.get():
             return nested(*args, **kwargs)
         with _calling(from_host=False):

@@ -76,7 +76,8 @@ def screen(
         by_direction.setdefault(column.direction, []).append(index)
     groups = by_direction.items()
     lots = [(d, own[i : i + _WIDTH]) for d, own in groups for i in range(0, len(own), _WIDTH)]
-    means, sums, space = [np.zeros((dim, _WIDTH))] * len(lots), None, fit.problem.space
+    means: list[np.ndarray | Array] = [np.zeros((dim, _WIDTH))] * len(lots)
+    sums, space = None, fit.problem.space
     # A candidate need be defined only where the states went.
     low, high = np.transpose([(fit.visited[x].min(), fit.visited[x].max()) for x in space.states])
     earlier = np.where(grid.fresh[:, None], point.xs, np.roll(point.xs, 1, 0))
