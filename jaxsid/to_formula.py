@@ -19,6 +19,7 @@ from .likelihood.noise import Noise
 from .models.dictionary import variable_names
 from .models.space import Knowledge, space_of
 from .models.terms import forms
+from .numerics.compilation import on_host
 from .numerics.errors import DataError
 from .search.posterior import settle
 from .search.problem import Problem, first_problem
@@ -63,7 +64,7 @@ def to_formula(
     symbols = map(sympy.Symbol, variable_names(points.shape[1], names, ())[0])
     data, formulas = dict(zip(symbols, points.T, strict=True)), []
     for output, values in enumerate(table.T):
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with jax.enable_x64(True), on_host(), np.errstate(all="ignore"):
             formula, doubt = _read(data, values, tolerance)
         if doubt:
             warnings.warn(f"output {output}: " * (table.shape[1] > 1) + doubt, stacklevel=2)

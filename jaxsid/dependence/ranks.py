@@ -70,7 +70,8 @@ def rank_columns(*blocks: Shaped[Array, "samples _"]) -> Ranked:
         host = known and jax.default_backend() == "cpu"
         packed = np.sort(packed) if host else lax.sort(packed, is_stable=False)
         wide = any(block.dtype.itemsize > 4 for block in blocks)
-        return Ranked(*_orders(keys, packed, wide), finite)
+        order, rank = _orders(keys, packed, wide)
+        return Ranked(order, rank, finite)
 
 
 @jax.jit

@@ -71,10 +71,11 @@ class Flow(AbstractTransition):
 
 def _flow(interval: Interval, adjoint: diffrax.AbstractAdjoint) -> tuple[tuple, Array]:
     """The derivatives of an interval's end in its first state and the parameters, and that end."""
-    rate, solver, parameters, state, *rest = interval
+    rate, solver, parameters, state, length, inputs = interval
 
     def end(state: Array, parameters: Parameters) -> tuple[Array, ...]:
-        return (_end((rate, solver, parameters, state, *rest), state.dtype, adjoint),) * 2
+        moved = rate, solver, parameters, state, length, inputs
+        return (_end(moved, state.dtype, adjoint),) * 2
 
     return jax.jacfwd(end, (0, 1), has_aux=True)(state, parameters)
 

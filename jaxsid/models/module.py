@@ -62,7 +62,7 @@ def as_model(model: Any) -> AbstractModel:
     """`model`, wrapped unless it is an `AbstractModel` already."""
     if not callable(model):
         raise DataError(f"expected a model or an equinox Module, not {type(model).__name__}")
-    return model if _is_model(model) else ModuleModel(model)
+    return model if isinstance(model, AbstractModel) else ModuleModel(model)
 
 
 def _is_model(leaf: Any) -> bool:
