@@ -1,3 +1,5 @@
+from .batch.identify_many import identify_many as identify_many
+from .batch.reports import Reports as Reports
 from .data.records import Derivatives as Derivatives
 from .data.records import Trajectory as Trajectory
 from .data.records import stack_records as stack_records

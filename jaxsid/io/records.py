@@ -28,6 +28,8 @@ def read_records(
 
     A table also gives the columns in `keep`. If an input was `sampled` beside it, no rows merge.
     """
+    if isinstance(data, Records):
+        return data
     names, time = reading.pop("names", None), reading.pop("time", None)
     names = None if names is None else arrays.as_names(names, "names")
     sources = _sources(data, ts)

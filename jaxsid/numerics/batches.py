@@ -160,7 +160,8 @@ def _map_members(
         return arrays
 
     def on_device(part: Any) -> Any:
-        return map_chunks(jax.vmap(one), part, chunk)
+        # One at a time, a member's loops end when it is done, and its branches are real.
+        return lax.map(one, part) if chunk == 1 else map_chunks(jax.vmap(one), part, chunk)
 
     if mesh is None or mesh.size == 1:
         return eqx.combine(on_device(members), fixed[0])

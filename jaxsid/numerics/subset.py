@@ -26,15 +26,25 @@ class Descent(NamedTuple):
     cost: Float[Array, ""]
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
+    """A regression on the columns that are `inside`."""
+
     # The target is the last column, and is never inside.
     vectors: Float[Array, "columns+1 rows"]
     # For a pair with one column inside: its coefficient in the regression of the other.
     slopes: Float[Array, "columns+1 columns+1"]
     inside: Bool[Array, " columns+1"]
 
+    @classmethod
+    def empty(cls, triangle: Triangle) -> tuple["Table", ByColumn]:
+        """With no column inside and each at unit length; and the lengths that they had."""
+        lengths, sides = jnp.linalg.norm(triangle, axis=0), triangle.shape[1]
+        lengths = jnp.where(lengths > 0, lengths, 1).at[-1].set(1)
+        slopes = jnp.zeros((sides, sides), triangle.dtype)
+        return cls((triangle / lengths).T, slopes, jnp.zeros(sides, bool)), lengths[:-1]
 
-def _toggle(table: _Table, column: Int[Array, ""]) -> _Table:
+
+def toggle(table: Table, column: Int[Array, ""]) -> Table:
     """Add the column if it is outside, and drop it if it is inside."""
     vectors, slopes, inside = table
     vector, here = vectors[column], jnp.arange(len(inside)) == column
@@ -45,7 +55,7 @@ def _toggle(table: _Table, column: Int[Array, ""]) -> _Table:
     removed = jnp.where(alike, row, sign * row) * inverse
     own = sign * overlap * inverse
     slopes = slopes - row[:, None] * (row * inverse)
-    return _Table(
+    return Table(
         jnp.where(here[:, None], vector * inverse, vectors - removed[:, None] * vector),
         jnp.where(here[:, None], own, jnp.where(here, own[:, None], slopes)),
         inside ^ here,
@@ -60,14 +70,13 @@ def best_subset(triangle: Triangle, price: ByColumn, sign: ByColumn, start: Kept
     coefficient must have that sign. Of columns that repeat each other, the cheapest is taken.
     """
     size, eps = len(price), jnp.finfo(triangle.dtype).eps
-    lengths = jnp.linalg.norm(triangle, axis=0)
-    lengths = jnp.where(lengths > 0, lengths, 1).at[-1].set(1)
+    empty, lengths = Table.empty(triangle)
     # Below this, what is left of a unit column is round-off.
     dependent = eps**1.4
     forced, price = price == -jnp.inf, jnp.maximum(price, 0)
     sign = jnp.where(forced, 0, sign)
 
-    def choose(table: _Table, waiting: Array, barred: Array) -> tuple[Array, ...]:
+    def choose(table: Table, waiting: Array, barred: Array) -> tuple[Array, ...]:
         """The next column to toggle, one to add after it, and whether it breaks its bound."""
         vectors, inside = table.vectors[:-1], table.inside[:-1]
         squares = (vectors**2).sum(1)
@@ -106,18 +115,16 @@ def best_subset(triangle: Triangle, price: ByColumn, sign: ByColumn, start: Kept
         # A column that keeps breaking its bound would make the search cycle.
         first, second, offends = choose(table, waiting, (price == jnp.inf) | (offences > 2))
         going, columns = first >= 0, jnp.arange(size)
-        table = lax.cond(going, _toggle, lambda table, _: table, table, first)
+        table = lax.cond(going, toggle, lambda table, _: table, table, first)
         filling = waiting[first] & table.inside[first]
         waiting = (waiting & filling & (columns != first)) | (columns == second)
         return table, waiting, offences + (offends & (columns == first)), count + 1, going
 
-    no_slopes = jnp.zeros((size + 1, size + 1), triangle.dtype)
-    empty = _Table((triangle / lengths).T, no_slopes, jnp.zeros(size + 1, bool))
     first = empty, start | forced, jnp.zeros(size, int), 0, jnp.array(True)
     table, *_ = lax.while_loop(lambda carry: carry[-1] & (carry[-2] < 10 * size), step, first)
     keep = table.inside[:-1]
     cost = (table.vectors[-1] ** 2).sum() + jnp.where(keep, price, 0).sum()
-    return Descent(keep, jnp.where(keep, table.slopes[-1, :-1] / lengths[:-1], 0), cost)
+    return Descent(keep, jnp.where(keep, table.slopes[-1, :-1] / lengths, 0), cost)
 
 
 def best_of_three(triangle: Triangle, price: ByColumn, sign: ByColumn, previous: Kept) -> Descent:

@@ -13,7 +13,7 @@ from ..data.first_look import periods
 from ..formulas.dimensions import balanced_sizes, root_mean_squares
 from ..formulas.evaluate import derivative
 from ..likelihood.estimation import Point
-from ..models.space import Knowledge, space_of
+from ..models.space import Knowledge, ModelSpace, space_of
 from ..numerics.errors import DataError
 from ..numerics.status import Result
 from .admission import check_length, check_start, into_domain
@@ -28,9 +28,9 @@ class Start(NamedTuple):
     point: Point
 
 
-def start_of(experiment: Experiment, knowledge: Knowledge) -> Start:
+def start_of(experiment: Experiment, knowledge: Knowledge, space: ModelSpace | None = None) -> Start:
     """Where every search of this record begins. Raises if the record cannot serve."""
-    space = space_of(experiment, knowledge)
+    space = space or space_of(experiment, knowledge)
     check_length(experiment, space)
     check_start(experiment, knowledge.start)
     problem, point = _with_guesses(*first_problem(space, experiment, knowledge.start), knowledge)

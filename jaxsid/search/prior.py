@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..models.terms import Term
+from ..numerics.any_array import AnyArray
 
 # A term below this share of the pace would only correct the quadrature.
 _SLIGHTEST = 1e-5
@@ -61,17 +62,18 @@ class TermPrices:
         return self.own + self.orphan * ~self.divides.T[subsets].any(1) + unpaid @ self.needs.T
 
 
-def coefficient_widths(sizes: np.ndarray, paces: Float[np.ndarray, "... 2"]) -> np.ndarray:
+def coefficient_widths(sizes: AnyArray, paces: Float[AnyArray, "... 2"]) -> AnyArray:
     """2 log w for coefficients of these sizes.
 
     `paces` holds how fast each term moves its states at coefficient 1: against their spread, and
     against their magnitude. The density of log |c| is flat between the two sizes that those make
     natural, and falls as √c below and as 1/c above.
     """
+    xp = sizes.__array_namespace__()
     low, high = sizes * paces[..., 0] + 1e-150, sizes * paces[..., 1]
-    extent = 3 + np.log(paces[..., 0] / paces[..., 1])
-    tails = np.log1p(high**2) + np.log1p(1 / low**2) / 2 + np.minimum(_SLIGHTEST / low, 30) ** 2
-    return np.log((2 * extent * sizes) ** 2 / (2 * np.pi) + 1e-300) + tails
+    extent = 3 + xp.log(paces[..., 0] / paces[..., 1])
+    tails = xp.log1p(high**2) + xp.log1p(1 / low**2) / 2 + xp.minimum(_SLIGHTEST / low, 30) ** 2
+    return xp.log((2 * extent * sizes) ** 2 / (2 * np.pi) + 1e-300) + tails
 
 
 def occam(

@@ -137,9 +137,9 @@ class Problem:
         return replace(self, experiment=replace(self.experiment, trajectory=record), grid=grid)
 
 
-def pad(array: np.ndarray, edge: bool = True) -> np.ndarray:
+def pad(array: np.ndarray, edge: bool = True, length: int = PIECE) -> np.ndarray:
     """One row for each node, extended to whole pieces by its last row or else by zeros."""
-    rest = np.repeat(array[-1:], -len(array) % PIECE, axis=0)
+    rest = np.repeat(array[-1:], -len(array) % length, axis=0)
     return np.concatenate([array, rest if edge else np.zeros_like(rest)])
 
 

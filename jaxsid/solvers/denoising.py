@@ -1,6 +1,5 @@
 """The errors-in-variables solver."""
 
-from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -11,22 +10,18 @@ from jaxtyping import Array, Bool
 from ..data.grid import Grid, centre_and_scale, to_grid
 from ..data.records import Trajectory
 from ..data.smoothing import smooth
-from ..likelihood.estimation import Bounds, Estimate, Point, StateSpace
+from ..likelihood.estimation import Bounds, Point, StateSpace
 from ..likelihood.field import ModelField
 from ..likelihood.noise import Noise
 from ..likelihood.observation import Observation
 from ..models.base import AbstractModel
 from ..numerics.derivatives import length, not_differentiable, without_gradient
 from ..numerics.errors import DataError
-from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
 from ..numerics.kalman import least_variance
-from ..numerics.least_squares import solve_triangle
 from ..numerics.status import Result
-from .base import AbstractRegression, AbstractSolver, Model, Regression, Solution
+from .base import AbstractRegression, AbstractSolver, Model, Solution
 from .regressions import BestSubset
-
-# After this many rounds of a few steps each, the terms stay as they are.
-_ROUNDS, _STEPS_A_ROUND = 12, 4
+from .rounds import Rounds
 
 
 class Denoising(AbstractSolver):
@@ -58,7 +53,10 @@ class Denoising(AbstractSolver):
         frozen, frozen_data, frozen_grid = without_gradient((model, data, grid))
         problem = _problem(frozen, frozen_grid, mask)
         first = _first_point(frozen, frozen_data, problem, mask)
-        best, result, steps = lax.stop_gradient(self._rounds(frozen, problem, first, mask))
+        # The derivatives are those of a point of rest, so the last round goes all the way.
+        rounds = Rounds(float(jnp.finfo(first.xs.dtype).eps) / 16, self.max_steps, model.linear)
+        minimum = rounds.fit(problem, first, frozen.prior(), self.inner.select)
+        best, result, steps = lax.stop_gradient(minimum)
         keep = (best.point.parameters != 0) | (mask & model.prior().forced)
         point = _problem(model, grid, keep).differentiable(best)
         usable = jnp.isfinite(best.objective) & (grid.steps >= 0).all()
@@ -75,39 +73,6 @@ class Denoising(AbstractSolver):
         }
         parameters = jnp.where(usable, point.parameters, jnp.nan)
         return Solution(model.with_parameters(parameters), result.astype(jnp.int32), stats)
-
-    def _rounds(
-        self, model: AbstractModel, problem: StateSpace, first: Point, mask: Array
-    ) -> Minimum[Estimate]:
-        prior, rows, bounds = model.prior(), problem.grid.observed.sum(), problem.bounds
-        assert bounds is not None
-        # The derivatives are those of a point of rest, so the last round goes all the way.
-        round_off = float(jnp.finfo(first.xs.dtype).eps) / 16
-
-        def select(estimate: Estimate) -> tuple[Point, Array]:
-            """The terms that `inner` chooses, at the values that the linearisation gives them."""
-            triangle, values = estimate.filtered.triangle, estimate.point.parameters
-            whole = Regression(triangle, rows, prior, mask, values).finite().from_zero()
-            # Where even the full dictionary misfits, the noise is still underestimated.
-            variance = whole.triangle[-1, -1] ** 2 / jnp.maximum(rows - mask.sum(), 1)
-            keep = self.inner.select(whole._replace(variance=jnp.maximum(variance, 1)))
-            if model.linear:
-                values = solve_triangle(whole.triangle, keep, prior.lower, prior.upper)[0]
-            return estimate.point._replace(parameters=jnp.where(keep, values, 0), pace=None), keep
-
-        def stage(carry: tuple[Point, Array, Array, Array], index: Array) -> tuple:
-            point, keep, last, spent = carry
-            steps = jnp.select([last, index == 0], [self.max_steps - spent, 1], _STEPS_A_ROUND)
-            driver = GaussNewton(jnp.where(last, round_off, 0.2), steps, near=25.0)
-            minimum = replace(problem, bounds=bounds._replace(free=keep)).fit(point, driver)
-            point, chosen = select(minimum.best)
-            settled = (chosen == keep).all() & (minimum.best.remaining < 1)
-            ending = settled | (index >= _ROUNDS) | (spent + 3 * _STEPS_A_ROUND > self.max_steps)
-            going = ~last & (minimum.result != Result.nonfinite)
-            return (point, chosen, ending, spent + minimum.steps), minimum, going
-
-        return continuation(stage, (first, mask, jnp.array(False), jnp.int32(0)))
-
 
 def _problem(model: AbstractModel, grid: Grid, mask: Array) -> StateSpace:
     scale, prior = centre_and_scale(grid.ys, grid.observed)[1], model.prior()
