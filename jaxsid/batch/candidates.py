@@ -3,14 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from ..data.experiment import Experiment
 from ..data.grid import Grid
 from ..likelihood.estimation import Estimate
-from ..likelihood.program_field import assemble
 from ..models.space import Knowledge, space_of
 from ..models.terms import Term
 from ..numerics.errors import DataError
@@ -21,6 +19,7 @@ from ..search.problem import pad
 from ..search.proposers import Catalogue
 from ..search.score import Fit
 from .choice import Prices
+from .field import TermField
 from .kernel import Task
 
 # The filter takes every candidate along in every step.
@@ -48,8 +47,8 @@ class Candidates:
                 "change degree= (--degree) or the other knowledge"
             )
         self.vectors = [term.vector for term in self.terms]
-        field = assemble(space.states, space.inputs, space.offset, self.vectors, [])
-        self.field = eqx.tree_at(lambda f: f.field[2], field, field.field[2][:, :size])
+        pairs = tuple((term.function.formula, term.direction.vector) for term in self.terms)
+        self.field = TermField(space.variables, space.offset, pairs)
 
     def start(self, experiment: Experiment) -> Start:
         """The problem of one record, without the measurements that stand far from the rest."""

@@ -72,19 +72,20 @@ def _noise_levels(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float
 
     def typical(squares: np.ndarray) -> float:
         # Clipping at a high quantile keeps outliers and sharp transients from counting.
-        return 1.7 * np.minimum(squares, np.sort(squares)[3 * len(squares) // 4]).mean()
+        count = len(squares)
+        return 1.7 * np.minimum(squares, np.sort(squares)[3 * count // 4]).sum() / count
 
     for size in range(3, min(len(ts), 7) + 1):
-        times, values, runs = (sliding_window_view(array, size) for array in (ts, ys, run))
-        within = runs[:, 0] == runs[:, -1]
-        if within.sum() < size:
+        windows = np.flatnonzero(run[size - 1 :] == run[: 1 - size]) + np.arange(size)[:, None]
+        if (count := windows.shape[1]) < size:
             break
-        times, values = times[within] - times[within, :1], values[within]
-        gaps = (times[:, :, None] - times[:, None, :]) / times[:, -1:, None]
-        weights = 1 / (gaps + np.eye(size)).prod(-1)
-        squares = (weights * values).sum(1) ** 2 / (weights**2).sum(1)
-        sizes = (weights**2 * values**2).sum(1) / (weights**2).sum(1) + 1e-300
-        small, *_, large = np.array_split(np.argsort(sizes), 3)
+        times = ts[windows] - ts[windows[0]]
+        times /= times[-1]
+        weights = 1 / (times - times[:, None] + np.eye(size)[..., None]).prod(0)
+        parts = weights * ys[windows] / np.sqrt((weights**2).sum(0))
+        squares, sizes = parts.sum(0) ** 2, (parts**2).sum(0) + 1e-300
+        order = np.argsort(sizes)
+        small, large = order[: -(-count // 3)], order[count - count // 3 :]
         relative = squares[large] / sizes[large]
         estimates.append([typical(squares), typical(squares[small]), typical(relative)])
     return tuple(np.min(estimates, axis=0).tolist()) if estimates else (0.0, 0.0, 0.0)
