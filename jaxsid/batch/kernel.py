@@ -12,9 +12,9 @@ from ..likelihood.field import AbstractField
 from ..likelihood.observation import Observation
 from ..models.base import Prior
 from ..numerics.any_array import AnyArray
-from ..search.score import SETTLED, Fit
+from ..search.score import SETTLED
 from ..solvers.base import Regression
-from ..solvers.rounds import Rounds, whitened
+from ..solvers.rounds import CHANCE_WORK, Rounds, process_work, whitened
 from .choice import Prices, Terms, choose
 
 
@@ -62,22 +62,16 @@ def search_one(task: Task, shared: tuple[AbstractField, Terms, Bool[Array, ""]])
     def select(whole: Regression) -> Terms:
         return lax.cond(fixed, lambda: given & free, lambda: weigh(whole)[1])
 
-    def freedom(estimate: Estimate, name: str) -> Array:
-        return estimate.point.noise.levels[name] ** 2 * estimate.pulls[name].expected
-
-    def work(estimate: Estimate) -> Array:
-        return freedom(estimate, "process") / jnp.sqrt(task.grid.fresh.sum())
-
     def plainer(estimate: Estimate, point: Point) -> Point:
         """Without the parts of the noise that do no more than chance would have them do."""
-        noise, grows = point.noise, freedom(estimate, "relative")
-        stays = grows > 0.3 * freedom(estimate, "measurement")
-        process = noise.process * (work(estimate) > Fit.chance_work)
-        return point._replace(noise=noise._replace(process=process, relative=noise.relative * stays))
+        grows = estimate.freedom("relative") > 0.3 * estimate.freedom("measurement")
+        noise, loose = point.noise, process_work(problem, estimate) > CHANCE_WORK
+        noise = noise._replace(process=noise.process * loose, relative=noise.relative * grows)
+        return point._replace(noise=noise)
 
-    best, _, steps = Rounds(SETTLED / 2).fit(problem, task.point, prior, select, plainer)
+    best, _, steps = Rounds(SETTLED).fit(problem, task.point, prior, select, plainer)
     triangle, _, confidence = weigh(whitened(problem, best, prior))
     smoothed, remaining = best.smoothed, best.remaining + 0 * best.objective
     errors = smoothed.innovations, smoothed.residuals * jnp.sqrt(smoothed.precision)
-    point = best.point._replace(pace=None)
-    return Answer(point, best.covariance, confidence, triangle, remaining, steps, *errors, work(best))
+    fit = best.point._replace(pace=None), best.covariance, confidence, triangle, remaining, steps
+    return Answer(*fit, *errors, process_work(problem, best))

@@ -53,6 +53,10 @@ class Point(NamedTuple):
     # For each noise level, how hard its last change was pressed: see `rebalance`.
     pace: dict[str, AnyArray] | None = None
 
+    def paced(self) -> "Point":
+        """The point with no noise level pressed yet."""
+        return self._replace(pace={name: 0 * level for name, level in self.noise.levels.items()})
+
 
 class Pull(NamedTuple):
     """The squared pull of the misfit on a noise variance, and what chance would give.
@@ -79,6 +83,10 @@ class Estimate(NamedTuple):
     smoothed: SmoothedPath
     usual_variance: Float[AnyArray, "nodes outputs"]
     pulls: dict[str, Pull]
+
+    def freedom(self, name: str) -> AnyArray:
+        """The number of degrees of freedom that a noise level takes up."""
+        return self.point.noise.levels[name] ** 2 * self.pulls[name].expected
 
 
 class Bounds(NamedTuple):
@@ -122,9 +130,8 @@ class StateSpace:
     transition: AbstractTransition = HermiteSimpson()  # noqa: RUF009
     length: int | None = None
 
-    def fit(self, start: Point, driver: GaussNewton) -> Minimum[Estimate]:
-        """Iterate from `start`."""
-        pace = {name: 0 * level for name, level in start.noise.levels.items()}
+    def fit(self, start: Point, driver: GaussNewton, resume: bool = False) -> Minimum[Estimate]:
+        """Iterate from `start`; to `resume`, at the pace that its noise levels have."""
 
         def move(estimate: Estimate, share: ArrayLike) -> Point:
             return between(estimate.point, estimate.target, share)
@@ -133,7 +140,7 @@ class StateSpace:
             # New noise levels leave the path behind, which counts against them until it follows.
             return moved._replace(noise=estimate.point.noise, pace=estimate.point.pace)
 
-        return driver.minimise(self.linearise, move, start._replace(pace=pace), settle)
+        return driver.minimise(self.linearise, move, start if resume else start.paced(), settle)
 
     def filter(self, point: Point) -> tuple[Filter, Linearised]:
         """The filter at `point`, and the noise that it works with."""

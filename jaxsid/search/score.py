@@ -18,6 +18,7 @@ from ..likelihood.program_field import assemble
 from ..models.terms import Constant, Term, Vector
 from ..numerics.gauss_newton import GaussNewton
 from ..numerics.status import Result
+from ..solvers.rounds import CHANCE_WORK
 from .prior import TermPrices, occam
 from .problem import PIECE, Problem, pad
 
@@ -42,7 +43,7 @@ class Fit:
         usual_terms: Most laws have no more terms in one equation.
     """
 
-    chance_work: ClassVar[float] = 2
+    chance_work: ClassVar[float] = CHANCE_WORK
     plain_work: ClassVar[float] = 15
     plain_correlation: ClassVar[float] = 1.5
     usual_terms: ClassVar[int] = 5
@@ -115,8 +116,7 @@ class Fit:
     @functools.cached_property
     def freedom(self) -> dict[str, np.ndarray]:
         """For each noise level, the number of degrees of freedom that it takes up."""
-        levels = self.point.noise.levels
-        return {name: levels[name] ** 2 * self.estimate.pulls[name].expected for name in levels}
+        return {name: self.estimate.freedom(name) for name in self.point.noise.levels}
 
     @functools.cached_property
     def loose(self) -> Bool[np.ndarray, " dim"]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float, Int
 
 from ..likelihood.estimation import Estimate, Point, StateSpace
 from ..models.base import Prior
@@ -14,6 +15,8 @@ from ..numerics.least_squares import solve_triangle
 from ..numerics.status import Result
 from .base import Regression
 
+# The degrees of freedom that process noise takes up in a run by chance.
+CHANCE_WORK = 2.0
 Select = Callable[[Regression], Bool[Array, " parameters"]]
 
 
@@ -27,6 +30,20 @@ def whitened(problem: StateSpace, estimate: Estimate, prior: Prior) -> Regressio
     return whole._replace(variance=jnp.maximum(variance, 1))
 
 
+def process_work(problem: StateSpace, estimate: Estimate) -> Float[Array, " dim"]:
+    """The degrees of freedom that process noise takes up. Over runs they add up as chance does."""
+    return estimate.freedom("process") / jnp.sqrt(problem.grid.fresh.sum())
+
+
+class _Round(NamedTuple):
+    point: Point
+    keep: Bool[Array, " parameters"]
+    steps: Int[Array, ""]
+    spent: Int[Array, ""]
+    tightened: Int[Array, ""]
+    last: Bool[Array, ""]
+
+
 @dataclass(frozen=True)
 class Rounds:
     """One traced loop, which ends once a round has changed neither the terms nor the fit.
@@ -35,14 +52,21 @@ class Rounds:
         tolerance: That of the last round, in χ².
         linear: Whether the regression also gives the values from which a round starts.
         most: After this many rounds the terms stay as they are.
-        steps: The most in one round.
+        steps: The most in one round,
+        rough: and its tolerance.
+        near: A fit has settled when a step would gain less than this.
+        tightening: Process noise hides a missing term. So where a fit has some, the terms are
+            also chosen under this much less: once they first repeat, and once it has settled.
     """
 
     tolerance: float
     max_steps: int = 100
     linear: bool = True
     most: int = 12
-    steps: int = 4
+    steps: int = 3
+    rough: float = 2.0
+    near: float = 5.0
+    tightening: float = 10.0
 
     def fit(
         self,
@@ -56,20 +80,30 @@ class Rounds:
         bounds = problem.bounds
         assert bounds is not None
 
-        def stage(carry: tuple[Point, Array, Array, Array], index: Array) -> tuple:
-            point, keep, last, spent = carry
-            steps = jnp.select([last, index == 0], [self.max_steps - spent, 1], self.steps)
-            driver = GaussNewton(jnp.where(last, self.tolerance, 0.2), steps, near=25.0)
-            minimum = replace(problem, bounds=bounds._replace(free=keep)).fit(point, driver)
+        def stage(now: _Round, index: Array) -> tuple[_Round, Minimum[Estimate], Array]:
+            steps = jnp.where(now.last, self.max_steps - now.spent, now.steps)
+            driver = GaussNewton(jnp.where(now.last, self.tolerance, self.rough), steps, near=25.0)
+            chosen = replace(problem, bounds=bounds._replace(free=now.keep))
+            minimum = chosen.fit(now.point, driver, resume=True)
             best, whole = minimum.best, whitened(problem, minimum.best, prior)
-            chosen, values = lax.cond(last, lambda _: keep, select, whole), best.point.parameters
-            if self.linear:
-                values = solve_triangle(whole.triangle, chosen, prior.lower, prior.upper)[0]
-            point = best.point._replace(parameters=jnp.where(chosen, values, 0), pace=None)
-            ending = ((chosen == keep).all() & (best.remaining < 1)) | (index >= self.most)
-            ending |= spent + 3 * self.steps > self.max_steps
-            point = lax.cond(ending, finish, lambda _, point: point, best, point)
-            going = ~last & (minimum.result != Result.nonfinite)
-            return (point, chosen, ending, spent + minimum.steps), minimum, going
+            keep, values = lax.cond(now.last, lambda _: now.keep, select, whole), whole.guess
+            same, loose = (keep == now.keep).all(), process_work(problem, best) > CHANCE_WORK
+            settled, spent = same & (best.remaining < self.near), now.spent + minimum.steps
+            tighten = same & loose.any() & (now.tightened < 1 + settled)
+            last = (settled & ~tighten) | (index >= self.most)
+            last |= spent + 3 * self.steps > self.max_steps
 
-        return continuation(stage, (first, bounds.free, jnp.array(False), jnp.int32(0)))
+            # A round begins with the step that the one before would have taken next.
+            point = best.target if self.linear else best.point._replace(pace=best.target.pace)
+            if self.linear:
+                values = solve_triangle(whole.triangle, keep, prior.lower, prior.upper)[0]
+            process = point.noise.process / jnp.where(loose & tighten & ~last, self.tightening, 1)
+            noise = point.noise._replace(process=process)
+            point = point._replace(parameters=jnp.where(keep, values, 0), noise=noise)
+            point = lax.cond(last, finish, lambda _, point: point, best, point)
+            steps = jnp.where(tighten, 1, self.steps).astype(jnp.int32)
+            going = ~now.last & (minimum.result != Result.nonfinite)
+            return _Round(point, keep, steps, spent, now.tightened + tighten, last), minimum, going
+
+        zero, first = jnp.int32(0), first.paced()
+        return continuation(stage, _Round(first, bounds.free, zero + 1, zero, zero, zero > 0))
