@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,11 @@ from .search.search import search
 
 _threads = functools.cache(ThreadpoolController)
 _HELD = "The inputs fit better when held between samples."
+
+
+def one_thread() -> AbstractContextManager:
+    """Threads slow small factorisations badly on a busy machine."""
+    return _threads().limit(limits=1)
 
 
 def identify(
@@ -101,8 +107,8 @@ def identify(
         experiment, functions, knowledge, source = arguments
         divided, parts = subdivide(experiment, functions)
         try_holding = hold is None and not source.clocks
-        # Threads slow small factorisations badly on a busy machine. Trial models may overflow.
-        with _threads().limit(limits=1), np.errstate(all="ignore"):
+        # Trial models may overflow.
+        with one_thread(), np.errstate(all="ignore"):
             posterior = search(divided, knowledge, seed, progress or (lambda _: None), try_holding)
             finding = explain(posterior, knowledge, source.time)
         finding = finding if parts == 1 else at_samples(finding, parts)

@@ -14,7 +14,7 @@ from ..models.base import Prior
 from ..numerics.any_array import AnyArray
 from ..search.score import SETTLED
 from ..solvers.base import Regression
-from ..solvers.rounds import CHANCE_WORK, Rounds, process_work, whitened
+from ..solvers.rounds import CHANCE_WORK, Rounds, is_open, process_work, whitened
 from .choice import Prices, Terms, choose
 
 
@@ -45,14 +45,14 @@ class Answer(NamedTuple):
     # Each measurement less what the others predict for it, in standard deviations.
     residuals: Float[AnyArray, "nodes outputs"]
     work: Float[AnyArray, " dim"]
+    open: Bool[AnyArray, ""]
 
 
-def search_one(task: Task, shared: tuple[AbstractField, Terms, Bool[Array, ""]]) -> Answer:
+def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array, ""]]) -> Answer:
     """The best terms of the field, or else the given terms if the flag says so."""
-    (field, given, fixed), prices = shared, task.prices
-    free, far = jnp.isfinite(prices.own), jnp.full(len(given), jnp.inf)
-    prior = Prior(prices.own, jnp.where(prices.one_sided, 0, -far), far, ~free)
-    bounds = Bounds(free, prior.lower, far, far)
+    (field, prior, given, fixed), prices = shared, task.prices
+    free = jnp.isfinite(prices.own)
+    bounds = Bounds(free, prior.lower, prior.upper, prior.upper)
     problem = StateSpace(field, task.grid, task.observation, task.scale, bounds, task.limits)
 
     def weigh(whole: Regression) -> tuple[Array, Terms, Array]:
@@ -70,8 +70,9 @@ def search_one(task: Task, shared: tuple[AbstractField, Terms, Bool[Array, ""]])
         return point._replace(noise=noise)
 
     best, _, steps = Rounds(SETTLED).fit(problem, task.point, prior, select, plainer)
-    triangle, _, confidence = weigh(whitened(problem, best, prior))
+    whole = whitened(problem, best, prior)
+    triangle, _, confidence = weigh(whole)
     smoothed, remaining = best.smoothed, best.remaining + 0 * best.objective
     errors = smoothed.innovations, smoothed.residuals * jnp.sqrt(smoothed.precision)
     fit = best.point._replace(pace=None), best.covariance, confidence, triangle, remaining, steps
-    return Answer(*fit, *errors, process_work(problem, best))
+    return Answer(*fit, *errors, process_work(problem, best), is_open(problem, best.point, whole))

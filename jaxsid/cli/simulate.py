@@ -11,7 +11,7 @@ import click
 
 from ..io.output import check_replaceable, written
 from ..numerics.errors import DataError
-from ..report.printing.terminal import printable
+from ..report.printing.terminal import as_text
 from . import flags
 from .flags import Flag
 
@@ -90,7 +90,7 @@ def simulate(
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     label, states = report._source.time_label if report else system.time, system.model.states
-    writer.writerow(map(_as_text, ["time" if label in states else label, *states]))
+    writer.writerow(map(as_text, ["time" if label in states else label, *states]))
     writer.writerows([f"{t:.15g}", *row] for t, row in zip(ts, xs.tolist(), strict=True))
     if out is None:
         click.echo(text.getvalue(), nl=False)
@@ -116,11 +116,6 @@ def _load(path: Path) -> tuple[Any, Any]:
             raise DataError(f"{path} holds no vector field, and cannot be simulated")
         model = saved if isinstance(saved, Equations) else saved.to_equations()
     return System(model, "t", ("t",) if "t" in model.inputs else (), False), None
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return printable("'" + name if name.startswith(("=", "+", "-", "@")) else name)
 
 
 def _first_state(start: list[str], report: Any) -> Any:

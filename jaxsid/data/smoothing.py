@@ -1,5 +1,6 @@
 """A smooth curve through noisy samples, with no model of the dynamics."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,8 +12,6 @@ from ..numerics import kalman
 from .grid import centre_and_scale, to_grid
 from .records import Trajectory
 
-_ITERATIONS = 20
-
 
 class Smoothed(NamedTuple):
     """The curve and its slope at the samples, and the standard deviation of the noise."""
@@ -22,19 +21,20 @@ class Smoothed(NamedTuple):
     noise: Float[Array, " dim"]
 
 
-@jax.jit
-def smooth(trajectory: Trajectory) -> Smoothed:
+@functools.partial(jax.jit, static_argnames="iterations")
+def smooth(trajectory: Trajectory, iterations: int = 20) -> Smoothed:
     """A quintic smoothing spline through each state, as stiff as its marginal likelihood asks."""
     grid = to_grid(trajectory)
     centre, scale = centre_and_scale(grid.ys, grid.observed)
     unit = grid.steps.sum() / (grid.steps > 0).sum()
     ys = jnp.where(grid.observed, (grid.ys - centre) / scale, 0)
-    splines = jax.vmap(_spline, (None, None, 1, 1), (1, 0))
+    splines = jax.vmap(functools.partial(_spline, iterations), (None, None, 1, 1), (1, 0))
     curves, noise = splines(grid.steps / unit, grid.fresh, ys, grid.observed)
     return Smoothed(centre + scale * curves[..., 0], scale * curves[..., 1] / unit, scale * noise)
 
 
 def _spline(
+    iterations: int,
     steps: Float[Array, " samples"],
     fresh: Bool[Array, " samples"],
     ys: Float[Array, " samples"],
@@ -66,5 +66,5 @@ def _spline(
         return jnp.maximum(levels, jnp.stack([floor, floor**2])), pace, curve
 
     start = (jnp.full(2, 1e-3, dtype), jnp.zeros(2, dtype), measured)
-    levels, _, curve = lax.fori_loop(0, _ITERATIONS, iterate, start)
+    levels, _, curve = lax.fori_loop(0, iterations, iterate, start)
     return curve, jnp.sqrt(levels[0])

@@ -47,17 +47,9 @@ def read_arguments(
     """`reading` goes on to `read_records`, and what is `known` to `read_knowledge`."""
     if order not in (1, 2):
         raise DataError(f"order must be 1 or 2, not {order!r}")
-    sources, names = name_inputs(inputs), reading.get("names")
-    if (structure := known.get("structure")) is not None:
-        _check_structure(structure, known | {"order": order == 2 or None})
-        own = structure.dictionary.names
-        names = own if names is None and own != Polynomial(len(own), 0).names else names
-    forms = as_mapping(known.pop("equations", None), "equations", '{"x": "a*x + ..."}')
-    keep = [n for n in sources if sources[n] is None and n not in ("t", reading.get("time"))]
-    # A column with an equation is a state, even one that is called T or counts up.
-    keep += [key.rstrip("' ") for key in forms if names is None]
-    sampled = any(hasattr(source, "__len__") for source in sources.values())
-    records = read_records(data, ts, keep, sampled, **reading | {"names": names})
+    sources, structure = name_inputs(inputs), known.get("structure")
+    records = read_data(data, ts, sources, reading, known | {"order": order == 2 or None})
+    forms = dict(known.pop("equations", None) or {})
     sources |= {name: None for name in sources if is_column(name, sources[name], records)}
     measured = [name for name in records.names if name not in sources or sources[name] is not None]
     states, velocities, forms = _arrange_states(measured, forms, order)
@@ -95,6 +87,23 @@ def read_arguments(
     experiment = Experiment(joined(runs, hold), states, tuple(sources), velocities)
     source = Source(records.time, clocks, (*records.notes, *notes), records.calendar)
     return experiment, functions, knowledge, source
+
+
+def read_data(
+    data: Any, ts: Any, sources: Mapping[str, Any], reading: dict[str, Any], known: dict[str, Any]
+) -> Records:
+    """The columns that the inputs' `sources` and what is `known` call for."""
+    names = reading.get("names")
+    if (structure := known.get("structure")) is not None:
+        _check_structure(structure, known)
+        own = structure.dictionary.names
+        names = own if names is None and own != Polynomial(len(own), 0).names else names
+    forms = as_mapping(known.get("equations"), "equations", '{"x": "a*x + ..."}')
+    keep = [n for n in sources if sources[n] is None and n not in ("t", reading.get("time"))]
+    # A column with an equation is a state, even one that is called T or counts up.
+    keep += [key.rstrip("' ") for key in forms if names is None]
+    sampled = any(hasattr(source, "__len__") for source in sources.values())
+    return read_records(data, ts, keep, sampled, **reading | {"names": names})
 
 
 def _check_structure(structure: object, options: Mapping[str, object]) -> None:

@@ -33,7 +33,7 @@ def read_records(
     names, time = reading.pop("names", None), reading.pop("time", None)
     names = None if names is None else arrays.as_names(names, "names")
     sources = _sources(data, ts)
-    tables = [_is_table(source) for source in sources]
+    tables = [is_tabular(source) for source in sources]
     if all(tables):
         reading |= dict(names=names, time=time, keep=keep, keep_duplicates=sampled)
         return _from_tables(sources, ts, reading)
@@ -46,7 +46,10 @@ def read_records(
     return _from_arrays(sources, ts, names, time or "t")
 
 
-def _is_table(source: object) -> bool:
+def is_tabular(source: object) -> bool:
+    """Whether this is a table, or the path of one."""
+    if type(source) is np.ndarray and not source.dtype.names:
+        return False
     return isinstance(source, str | os.PathLike) or is_table(source)
 
 
@@ -61,7 +64,7 @@ def _sources(data: Any, ts: Any) -> list[Any]:
     if not data:
         raise DataError("the data are an empty list")
     first = data[0]
-    if _is_table(first) or is_nested(first) or getattr(first, "ndim", 0) > 1:
+    if is_tabular(first) or is_nested(first) or getattr(first, "ndim", 0) > 1:
         return list(data)
     if not is_nested(data):
         return [data]
@@ -98,7 +101,9 @@ def _from_tables(sources: list[Any], ts: Any, reading: dict[str, Any]) -> Record
         notes = (total,) if len(notes) > 3 else (total, *notes)
     runs = runs if ts is None else _timed(ts, [run.xs for run in runs])
     newest_first = any(table.newest_first for table in tables)
-    return Records(first.names, runs, first.time, notes, tables[-1].calendar, newest_first)
+    labels = tuple(label for table in tables for label in table.labels)
+    calendar = tables[-1].calendar
+    return Records(first.names, runs, first.time, notes, calendar, newest_first, labels=labels)
 
 
 def _from_arrays(sources: list[Any], ts: Any, names: tuple[str, ...] | None, time: str) -> Records:

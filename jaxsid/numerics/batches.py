@@ -109,9 +109,14 @@ def divide(tree: Tree, mesh: AnyMesh) -> Tree:
     return jax.lax.with_sharding_constraint(jax.tree.map(pad, tree), sharding)
 
 
-def default_chunk(entries: int) -> int:
-    """How many members to take at a time, if each works on this many numbers."""
-    room = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+def default_chunk(entries: int, iterative: bool = False) -> int:
+    """How many members to take at a time, if each works on this many numbers.
+
+    A CPU takes `iterative` members singly, since a chunk would wait for its slowest.
+    """
+    room = (
+        _CPU_ENTRIES * (not iterative) if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    )
     return max(room // max(entries, 1), 1)
 
 

@@ -16,6 +16,7 @@ class Result(enum.IntEnum):
     nonfinite = 3
     diverged = 4
     stalled = 5
+    ambiguous = 6
 
     @property
     def message(self) -> str:
@@ -32,6 +33,10 @@ _MESSAGES = {
     Result.stalled: (
         "No step lowers the misfit, although this is no minimum. Check the equations, or give "
         "other guesses or bounds."
+    ),
+    Result.ambiguous: (
+        "The data do not decide the terms: others fit about as well. Add a run from another "
+        "start, or narrow the dictionary."
     ),
 }
 

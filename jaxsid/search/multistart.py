@@ -28,7 +28,9 @@ class Start(NamedTuple):
     point: Point
 
 
-def start_of(experiment: Experiment, knowledge: Knowledge, space: ModelSpace | None = None) -> Start:
+def start_of(
+    experiment: Experiment, knowledge: Knowledge, space: ModelSpace | None = None
+) -> Start:
     """Where every search of this record begins. Raises if the record cannot serve."""
     space = space or space_of(experiment, knowledge)
     check_length(experiment, space)

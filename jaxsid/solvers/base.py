@@ -81,6 +81,10 @@ class AbstractRegression(AbstractSolver):
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:
         """The columns to keep, among `problem.mask`."""
 
+    def doubts(self, problem: Regression) -> Bool[Array, ""]:
+        """Whether a model that lacks a term of `problem.guess` is about as good, by this rule."""
+        return jnp.array(False)
+
     def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
         """Select, then fit. The states are taken to be exact; `Denoising` allows for their noise.
 

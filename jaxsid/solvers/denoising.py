@@ -18,10 +18,10 @@ from ..models.base import AbstractModel
 from ..numerics.derivatives import length, not_differentiable, without_gradient
 from ..numerics.errors import DataError
 from ..numerics.kalman import least_variance
-from ..numerics.status import Result
+from ..numerics.status import Result, is_ok
 from .base import AbstractRegression, AbstractSolver, Model, Solution
 from .regressions import BestSubset
-from .rounds import Rounds
+from .rounds import Rounds, is_open, whitened
 
 
 class Denoising(AbstractSolver):
@@ -33,11 +33,16 @@ class Denoising(AbstractSolver):
 
     `.stats` has the `standard_errors`, `covariance` and `mask` of the parameters, the `states`,
     each state's `noise` and `process_noise` σ, and the number of `steps`. The errors and
-    the covariance refuse a derivative.
+    the covariance refuse a derivative. Where the data leave the terms open, the result is
+    `ambiguous`.
+
+    It stops once a step would gain less than `tolerance` in χ². The default goes on to round-off,
+    since derivatives are those of a point of rest; 0.1 is faster, and close enough for the values.
     """
 
     inner: AbstractRegression = BestSubset()
     max_steps: int = eqx.field(default=100, static=True)
+    tolerance: float = eqx.field(default=0.0, static=True)
 
     def __check_init__(self) -> None:
         if not isinstance(self.inner, AbstractRegression):
@@ -53,14 +58,17 @@ class Denoising(AbstractSolver):
         frozen, frozen_data, frozen_grid = without_gradient((model, data, grid))
         problem = _problem(frozen, frozen_grid, mask)
         first = _first_point(frozen, frozen_data, problem, mask)
-        # The derivatives are those of a point of rest, so the last round goes all the way.
-        rounds = Rounds(float(jnp.finfo(first.xs.dtype).eps) / 16, self.max_steps, model.linear)
+        round_off = float(jnp.finfo(first.xs.dtype).eps) / 16
+        rounds = Rounds(max(self.tolerance, round_off), self.max_steps, model.linear)
         minimum = rounds.fit(problem, first, frozen.prior(), self.inner.select)
         best, result, steps = lax.stop_gradient(minimum)
         keep = (best.point.parameters != 0) | (mask & model.prior().forced)
         point = _problem(model, grid, keep).differentiable(best)
         usable = jnp.isfinite(best.objective) & (grid.steps >= 0).all()
-        result = jnp.where(usable, jnp.maximum(result, best.result), Result.nonfinite)
+        result, whole = jnp.maximum(result, best.result), whitened(problem, best, frozen.prior())
+        undecided = is_open(problem, best.point, whole) | without_gradient(self.inner).doubts(whole)
+        result = jnp.where(undecided & is_ok(result), Result.ambiguous, result)
+        result = jnp.where(usable, result, Result.nonfinite)
         covariance = not_differentiable(best.covariance, "Denoising's covariance", (model, data))
         stats = {
             "mask": keep,
@@ -74,6 +82,7 @@ class Denoising(AbstractSolver):
         parameters = jnp.where(usable, point.parameters, jnp.nan)
         return Solution(model.with_parameters(parameters), result.astype(jnp.int32), stats)
 
+
 def _problem(model: AbstractModel, grid: Grid, mask: Array) -> StateSpace:
     scale, prior = centre_and_scale(grid.ys, grid.observed)[1], model.prior()
     parameters = lax.stop_gradient(jnp.asarray(model.parameters, scale.dtype))
@@ -86,7 +95,7 @@ def _problem(model: AbstractModel, grid: Grid, mask: Array) -> StateSpace:
 
 def _first_point(model: AbstractModel, data: Trajectory, problem: StateSpace, mask: Array) -> Point:
     """A spline through the data, and a model's error as large as the noise."""
-    curve, steps, scale = smooth(data), problem.grid.steps, problem.scale
+    curve, steps, scale = smooth(data, iterations=4), problem.grid.steps, problem.scale
     step = steps.sum() / (steps > 0).sum().astype(scale.dtype)
     variance = jnp.clip(curve.noise**2, least_variance(scale), scale**2)
     process = jnp.maximum(variance / step, 1e-2 * step * (curve.dxs**2).mean(0))

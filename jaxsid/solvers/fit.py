@@ -129,7 +129,8 @@ def fit_many(
         raise DataError(f"the data hold {size} records; a batched model or mask needs as many")
     if chunk is None:
         # Beside the design matrix, a fit holds several copies of its data.
-        chunk = default_chunk((math.prod(data.xs.shape[1:]) + parameters) * (parameters + 8))
+        entries = (math.prod(data.xs.shape[1:]) + parameters) * (parameters + 8)
+        chunk = default_chunk(entries, iterative=isinstance(solver, Denoising))
     return map_members(_fit_one, members, shared, chunk, devices)
 
 

@@ -9,7 +9,7 @@ from ..data.arrays import as_floats
 from ..numerics.errors import DataError
 from ..numerics.least_squares import solve_triangle
 from ..numerics.status import Result
-from ..numerics.subset import best_of_three
+from ..numerics.subset import best_of_three, best_subset
 from .base import AbstractRegression, Regression
 
 
@@ -65,6 +65,22 @@ class BestSubset(AbstractRegression):
     penalty: float | Float[Array, ""] = 1.0
 
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:
+        return best_of_three(*self._priced(problem), problem.guess != 0).keep
+
+    def doubts(self, problem: Regression) -> Bool[Array, ""]:
+        (triangle, price, sign), keep = self._priced(problem), problem.guess != 0
+        order = jnp.flatnonzero(optional := keep & jnp.isfinite(price), size=len(keep))
+
+        def without(index: Array, least: Array) -> Array:
+            barred = price.at[order[index]].set(jnp.inf)
+            return jnp.minimum(least, best_subset(triangle, barred, sign, keep).cost)
+
+        rival = lax.fori_loop(0, optional.sum(), without, jnp.array(jnp.inf, triangle.dtype))
+        # Odds of less than nine to one.
+        return rival < best_subset(triangle, price, sign, keep).cost + 4.4
+
+    def _priced(self, problem: Regression) -> tuple[Array, Array, Array]:
+        """The triangle with unit errors, and each column's price and sign."""
         triangle, prior, mask = problem.triangle, problem.prior, problem.mask
         total = (triangle[:, -1] ** 2).sum()
         variance = problem.variance
@@ -79,4 +95,4 @@ class BestSubset(AbstractRegression):
         price = self.penalty * (entry + prior.price)
         price = jnp.where(mask, jnp.where(prior.forced, -jnp.inf, price), jnp.inf)
         sign = jnp.asarray(1.0 * (prior.lower >= 0) - 1.0 * (prior.upper <= 0), triangle.dtype)
-        return best_of_three(triangle, price.astype(triangle.dtype), sign, problem.guess != 0).keep
+        return triangle, price.astype(triangle.dtype), sign

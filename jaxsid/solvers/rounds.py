@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..likelihood.estimation import Estimate, Point, StateSpace
 from ..models.base import Prior
+from ..models.dictionary import PRICE_PER_DEGREE
 from ..numerics.gauss_newton import GaussNewton, Minimum, continuation
-from ..numerics.least_squares import solve_triangle
+from ..numerics.least_squares import matmul, solve_triangle
 from ..numerics.status import Result
 from .base import Regression
 
 # The degrees of freedom that process noise takes up in a run by chance.
 CHANCE_WORK = 2.0
+_OPEN = 0.3
 Select = Callable[[Regression], Bool[Array, " parameters"]]
 
 
@@ -33,6 +36,28 @@ def whitened(problem: StateSpace, estimate: Estimate, prior: Prior) -> Regressio
 def process_work(problem: StateSpace, estimate: Estimate) -> Float[Array, " dim"]:
     """The degrees of freedom that process noise takes up. Over runs they add up as chance does."""
     return estimate.freedom("process") / jnp.sqrt(problem.grid.fresh.sum())
+
+
+def is_open(problem: StateSpace, point: Point, whole: Regression) -> Bool[Array, ""]:
+    """Whether the data allow terms that were left out, and that would change the field nearby.
+
+    So it is on one closed orbit, which a centre and a limit cycle both follow. The terms that count
+    are the quadratics and those no dearer than a term of the model. Fitted too, they must not add
+    a standard error of `_OPEN` times the field, in the mean over the box around the data.
+    """
+    keep, price, dim = point.parameters != 0, whole.prior.price, point.xs.shape[1]
+    simple = price <= jnp.where(keep, price, 0).max(initial=2 * PRICE_PER_DEGREE)
+    visited = jnp.hstack([point.xs, problem.grid.us[:, 2]])
+    shares = np.random.default_rng(0).random((64, visited.shape[1])).astype(visited.dtype)
+    box = visited.min(0) + shares * jnp.ptp(visited, 0)
+    value, _, columns = problem.field.rates(point.parameters, box[:, :dim], box[:, dim:])
+    wide, own = (solve_triangle(whole.triangle, each)[1] for each in (whole.mask & simple, keep))
+    variance = whole.variance * (matmul(columns, wide - own) * columns).sum((0, 2))
+    # A state that hardly moves is held to the pace of the others.
+    squares = (value**2).sum(0) / problem.scale**2
+    return (
+        variance / problem.scale**2 > _OPEN**2 * jnp.maximum(squares, squares.max() / 100)
+    ).any()
 
 
 class _Round(NamedTuple):

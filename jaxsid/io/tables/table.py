@@ -37,6 +37,8 @@ class Records:
     newest_first: bool = False
     # The number of rows that gave no sample.
     skipped: int = 0
+    # What the table calls each run; empty where it does not.
+    labels: tuple[str, ...] = ()
 
     def column(self, name: str) -> list[Entries]:
         """The values of one column in each run."""
@@ -124,7 +126,10 @@ def _table(block: Block, separator: str, options: ReadOptions) -> Records:
     names, time = tuple(c.name for c in roles.states), roles.time.name if roles.time else "t"
     calendar = roles.times[0].calendar if roles.times else None
     summary = _summary(columns, roles, runs, notes)
-    return Records(names, runs, time, (summary,), calendar, newest_first, len(skipped))
+    used = np.isin(np.arange(len(columns[0].cells)), unused, invert=True)
+    firsts = [rows[0] for rows in roles.groups if used[rows].any()]
+    labels = tuple(" ".join(column.texts[row] for column in roles.labels) for row in firsts)
+    return Records(names, runs, time, (summary,), calendar, newest_first, len(skipped), labels)
 
 
 def _summary(

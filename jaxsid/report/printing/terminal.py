@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return printable("'" + cell if cell.startswith(("=", "+", "-", "@")) else cell)
+
+
 @contextmanager
 def progress_display() -> Iterator[Callable[[str], None]]:
     """A function that names the stage. Long work shows it, if standard error is a terminal."""

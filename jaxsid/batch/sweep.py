@@ -1,0 +1,117 @@
+"""Records through the kernel, block by block, so that the memory in use does not grow with them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from ..data.experiment import Experiment
+from ..numerics.batches import Devices, default_chunk, map_members
+from ..numerics.errors import DataError
+from .candidates import Candidates
+from .choice import Terms, choose
+from .kernel import Answer, Task, search_one
+from .outcome import Outcome, outcome_of
+
+# The numbers in one device's block of records, and in the regressions that choose shared terms.
+_BLOCK, _POOLED = 2**18, 2**24
+# Records whose lengths are within this factor are padded to share a compilation.
+_SPAN = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The search of many records. A record that fails has a message in place of its outcome."""
+
+    candidates: Candidates
+    chunk: int | None
+    devices: Devices
+    progress: Callable[[str], None]
+
+    def each(
+        self, records: Mapping[int, Experiment], shared: tuple[Terms, np.ndarray] | None = None
+    ) -> dict[int, Outcome | str]:
+        """With its own terms for each record, or with `shared` terms and their confidence."""
+        given, confidence = shared or (None, None)
+        return {
+            i: each if isinstance(each, str) else outcome_of(self.candidates, *each[1:], confidence)
+            for i, each in self._answers(records, given, "fitting")
+        }
+
+    def shared_terms(self, records: Mapping[int, Experiment]) -> tuple[Terms, np.ndarray] | None:
+        """The terms of least total score, and the confidence in each. None if every fit fails."""
+        size, given, confidence = len(self.candidates.terms), None, np.zeros(0)
+        sample = dict([*records.items()][:: 1 + len(records) * size**2 // _POOLED])
+        for turn in range(1, 7):
+            found = (
+                each for _, each in self._answers(sample, given, f"choosing terms, pass {turn}")
+            )
+            fits = [
+                (answer.triangle, task.paces, task.prices, answer.point.parameters != 0)
+                for task, _, answer in (each for each in found if not isinstance(each, str))
+            ]
+            if not fits:
+                return None
+            triangles, paces, prices, kept = zip(*fits, strict=True)
+            # The terms are paid for once, at the prices of the record that finds them cheapest.
+            cheapest = min(prices, key=lambda each: np.fmin(each.own, 100).sum())
+            present = np.mean(kept, 0) > 0.5 if given is None else given
+            pooled = choose(np.array(triangles), np.array(paces), cheapest, present)
+            best, confidence = jax.device_get(pooled)
+            if given is not None and (best == given).all():
+                break
+            given = best
+        assert given is not None
+        return given, confidence
+
+    def _answers(
+        self, records: Mapping[int, Experiment], given: Terms | None, stage: str
+    ) -> Iterator[tuple[int, tuple | str]]:
+        candidates, done, size = self.candidates, 0, len(self.candidates.terms)
+        terms = np.zeros(size, bool) if given is None else given
+        shared = candidates.field, candidates.prior, terms, np.array(given is not None)
+        for nodes, indices in _by_length(records):
+            entries = (nodes * len(candidates.space.states) + size) * (size + 8)
+            chunk = default_chunk(entries, iterative=True) if self.chunk is None else self.chunk
+            # A block's size does not follow the batch's, so that another batch compiles nothing.
+            width = max(min(_BLOCK // entries, 16), min(chunk, len(indices)), 1)
+            width *= len(self.devices or jax.devices())
+            for first in range(0, len(indices), width):
+                self.progress(f"{stage}: {done + first:,} of {len(records):,} records")
+                block = {}
+                for index in indices[first : first + width]:
+                    try:
+                        start = candidates.start(records[index])
+                        block[index] = candidates.task(start, nodes), start.problem
+                    except DataError as error:
+                        yield index, str(error)
+                if tasks := [task for task, _ in block.values()]:
+                    answers = self._block(tasks + tasks[:1] * (width - len(tasks)), shared, chunk)
+                    for (index, own), answer in zip(block.items(), answers, strict=False):
+                        finite = np.isfinite(answer.remaining + answer.triangle).all()
+                        yield index, (*own, answer) if finite else _UNDEFINED
+            done += len(indices)
+
+    def _block(self, tasks: list[Task], shared: tuple, chunk: int) -> Iterator[Answer]:
+        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *tasks)
+        leaves, form = jax.tree.flatten(
+            map_members(search_one, stacked, shared, chunk, self.devices)
+        )
+        return map(form.unflatten, zip(*jax.device_get(leaves), strict=True))
+
+
+_UNDEFINED = (
+    "the fit is not finite: a term is undefined on these data, or overflows; check the terms and "
+    "the units"
+)
+
+
+def _by_length(records: Mapping[int, Experiment]) -> Iterator[tuple[int, list[int]]]:
+    """The records in groups, each with the number of nodes to which it is padded."""
+    lengths = {index: len(record.trajectory.ts) for index, record in records.items()}
+    while lengths:
+        longest = max(lengths.values())
+        group = [i for i, length in lengths.items() if _SPAN * length >= longest or longest < 256]
+        yield longest + -longest % 8, group
+        lengths = {index: lengths[index] for index in sorted(lengths.keys() - group)}
