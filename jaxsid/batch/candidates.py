@@ -122,7 +122,7 @@ class Candidates:
         grid = Grid(*(pad(each, each is problem.grid.us, nodes) for each in problem.grid))
         limits = jax.tree.map(lambda limit: limit * np.ones(dim), problem.limits)
         point = point._replace(parameters=np.zeros(len(self.terms)))
-        paces, prices = fit.paces(fit.mean_squares(self.vectors)), self.priced(start)[1]
+        paces, prices = fit.paces(np.eye(dim)), self.priced(start)[1]
         return Task(grid, observation, problem.scale, limits, point, paces, prices)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..numerics.any_array import AnyArray
 from ..numerics.subset import Table, toggle
@@ -56,8 +56,12 @@ def choose(
     paces: Float[Array, "records terms 2"],
     prices: Prices,
     present: Terms,
+    thorough: Bool[ArrayLike, ""] = True,
 ) -> tuple[Terms, Float[Array, " terms"]]:
-    """The best terms for regressions with unit errors, and the confidence in each `present` one."""
+    """The best terms for regressions with unit errors, and the confidence in each `present` one.
+
+    Unless `thorough`, there is one descent, from all terms if none is present, and no confidence.
+    """
     size, offered = len(present), jnp.isfinite(prices.own)
     columns = jnp.arange(size)
     empty, lengths = jax.vmap(Table.empty)(triangles)
@@ -117,9 +121,11 @@ def choose(
         return count + 1, found, waiting, jnp.where(count == 0, score, reference)
 
     none = jnp.zeros(size, bool)
+    first = jnp.where(thorough | present.any(), 0, 1)
+    most = jnp.where(thorough, 2 * size, first + 1)
     _, best, _, reference = lax.while_loop(
-        lambda carry: (carry[0] < 2) | (carry[2].any() & (carry[0] < 2 * size)),
+        lambda carry: (carry[0] < most) & ((carry[0] < 2) | carry[2].any()),
         attempt,
-        (0, Choice(none, jnp.array(jnp.inf), jnp.full(size, jnp.inf)), none, jnp.inf),
+        (first, Choice(none, jnp.array(jnp.inf), jnp.full(size, jnp.inf)), none, jnp.inf),
     )
     return best.keep, jax.nn.sigmoid((best.without - reference) / 2)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..data.grid import Grid
 from ..likelihood.estimation import Bounds, Estimate, Point, StateSpace
@@ -12,6 +12,8 @@ from ..likelihood.field import AbstractField
 from ..likelihood.observation import Observation
 from ..models.base import Prior
 from ..numerics.any_array import AnyArray
+from ..numerics.gauss_newton import Minimum, continuation
+from ..numerics.least_squares import matmul
 from ..search.score import SETTLED
 from ..solvers.base import Regression
 from ..solvers.rounds import CHANCE_WORK, Rounds, is_open, process_work, whitened
@@ -26,7 +28,8 @@ class Task(NamedTuple):
     scale: Float[AnyArray, " dim"]
     limits: dict[str, tuple[AnyArray, AnyArray]]
     point: Point
-    paces: Float[AnyArray, "terms 2"]
+    # The pace of a term that adds 1 to the derivative of one state.
+    unit_paces: Float[AnyArray, "dim 2"]
     prices: Prices
 
 
@@ -38,14 +41,16 @@ class Answer(NamedTuple):
     confidence: Float[AnyArray, " terms"]
     # The regression for all terms around this fit, with unit errors.
     triangle: Float[AnyArray, "terms+1 terms+1"]
+    paces: Float[AnyArray, "terms 2"]
     # The deviance that a further step would gain: NaN if the fit failed.
     remaining: Float[AnyArray, ""]
-    steps: Int[AnyArray, ""]
     innovations: Float[AnyArray, "nodes outputs"]
     # Each measurement less what the others predict for it, in standard deviations.
     residuals: Float[AnyArray, "nodes outputs"]
     work: Float[AnyArray, " dim"]
+    # See `is_open` and `Regression.lacks_terms`.
     open: Bool[AnyArray, ""]
+    lacking: Bool[AnyArray, ""]
 
 
 def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array, ""]]) -> Answer:
@@ -55,12 +60,14 @@ def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array
     bounds = Bounds(free, prior.lower, prior.upper, prior.upper)
     problem = StateSpace(field, task.grid, task.observation, task.scale, bounds, task.limits)
 
-    def weigh(whole: Regression) -> tuple[Array, Terms, Array]:
-        triangle = whole.triangle * lax.rsqrt(whole.variance)
-        return triangle, *choose(triangle[None], task.paces[None], prices, whole.guess != 0)
+    # How fast each term moves the states at coefficient 1: see `Fit.paces`.
+    columns = field.rates(task.point.parameters, task.point.xs, task.grid.us[:, 2]).columns
+    squares = jnp.mean(columns**2, 0, where=task.grid.sampled[:, None, None])
+    paces = jnp.sqrt(matmul(squares.T, task.unit_paces**2) + 1e-150)
 
-    def select(whole: Regression) -> Terms:
-        return lax.cond(fixed, lambda: given & free, lambda: weigh(whole)[1])
+    def weigh(whole: Regression, thorough: ArrayLike) -> tuple[Array, Terms, Array]:
+        triangle = whole.triangle * lax.rsqrt(whole.variance)
+        return triangle, *choose(triangle[None], paces[None], prices, whole.guess != 0, thorough)
 
     def plainer(estimate: Estimate, point: Point) -> Point:
         """Without the parts of the noise that do no more than chance would have them do."""
@@ -69,10 +76,24 @@ def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array
         noise = noise._replace(process=noise.process * loose, relative=noise.relative * grows)
         return point._replace(noise=noise)
 
-    best, _, steps = Rounds(SETTLED).fit(problem, task.point, prior, select, plainer)
-    whole = whitened(problem, best, prior)
-    triangle, _, confidence = weigh(whole)
-    smoothed, remaining = best.smoothed, best.remaining + 0 * best.objective
-    errors = smoothed.innovations, smoothed.residuals * jnp.sqrt(smoothed.precision)
-    fit = best.point._replace(pace=None), best.covariance, confidence, triangle, remaining, steps
-    return Answer(*fit, *errors, process_work(problem, best), is_open(problem, best.point, whole))
+    def attempt(_: None, count: Array) -> tuple[None, Minimum, Array]:
+        """A quick search. Where it leaves any doubt, a thorough one takes its place."""
+
+        def select(whole: Regression) -> Terms:
+            return lax.cond(fixed, lambda: given & free, lambda: weigh(whole, count > 0)[1])
+
+        best, result, steps = Rounds(SETTLED).fit(problem, task.point, prior, select, plainer)
+        whole, smoothed, work = (
+            whitened(problem, best, prior),
+            best.smoothed,
+            process_work(problem, best),
+        )
+        triangle, keep, confidence = weigh(whole, True)
+        fit = best.point._replace(pace=None), best.covariance, confidence, triangle, paces
+        errors = smoothed.innovations, smoothed.residuals * jnp.sqrt(smoothed.precision)
+        doubts = is_open(problem, best.point, whole), whole.lacks_terms()
+        answer = Answer(*fit, best.remaining + 0 * best.objective, *errors, work, *doubts)
+        plain = (keep == (whole.guess != 0)).all() & (work < CHANCE_WORK).all() & ~answer.lacking
+        return None, Minimum(answer, result, steps), (count == 0) & ~fixed & ~plain
+
+    return continuation(attempt, None).best

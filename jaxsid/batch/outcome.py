@@ -24,6 +24,7 @@ CAUSES = {
     "outliers": ("poor-fit", "Some measurements are outliers or clipped, and may mislead the fit."),
     "noise": ("no-forecast-skill", "A state is mostly noise, so do not rely on its equation."),
     "rival": ("not-identifiable", "Other terms are likely too."),
+    "lacking": ("poor-fit", "No one term more is likely, but together the rest improve the fit."),
     "open": (
         "not-identifiable",
         "The data cover too little to rule out other simple terms, which would change the "
@@ -72,6 +73,7 @@ def outcome_of(
         "outliers": far or problem.observation.clipped is not None,
         "noise": (variances.mean(0) > problem.scale**2 / 2)[problem.counts > 0].any(),
         "rival": (confidence[keep] < 0.9).any(),
+        "lacking": answer.lacking,
         "open": answer.open and shared is None,
     }
     slopes = candidates.summands.slopes[:, keep]

@@ -66,7 +66,9 @@ def read_entries(
     def read(index: int, times: Any) -> Entry | str:
         own = {name: share[index] for name, share in shares.items()}
         try:
-            arguments = read_arguments(items[index], times, own, reading, order, hold, **known)
+            arguments = read_arguments(
+                items[index], times, own or None, reading, order, hold, **known
+            )
             experiment, functions, knowledge, source = arguments
             return Entry(experiment, knowledge, source, *subdivide(experiment, functions))
         except DataError as error:

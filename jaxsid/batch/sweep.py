@@ -48,7 +48,7 @@ class Sweep:
                 each for _, each in self._answers(sample, given, f"choosing terms, pass {turn}")
             )
             fits = [
-                (answer.triangle, task.paces, task.prices, answer.point.parameters != 0)
+                (answer.triangle, answer.paces, task.prices, answer.point.parameters != 0)
                 for task, _, answer in (each for each in found if not isinstance(each, str))
             ]
             if not fits:

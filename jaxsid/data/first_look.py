@@ -3,6 +3,7 @@
 All of it is a starting point that the likelihood revises, or a scale. It runs on the host.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -77,20 +78,28 @@ def _noise_levels(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float
         count = len(squares)
         return 1.7 * np.minimum(squares, np.sort(squares)[3 * count // 4]).sum() / count
 
-    for size in range(3, min(len(ts), 7) + 1):
-        windows = np.flatnonzero(run[size - 1 :] == run[: 1 - size]) + np.arange(size)[:, None]
-        if (count := windows.shape[1]) < size:
-            break
-        times = ts[windows] - ts[windows[0]]
-        times /= times[-1]
-        weights = 1 / (times - times[:, None] + np.eye(size)[..., None]).prod(0)
-        parts = weights * ys[windows] / np.sqrt((weights**2).sum(0))
+    for windows, weights in _differences(np.array([ts, run], float).tobytes()):
+        parts, count = weights * ys[windows], windows.shape[1]
         squares, sizes = parts.sum(0) ** 2, (parts**2).sum(0) + 1e-300
         order = np.argsort(sizes)
         small, large = order[: -(-count // 3)], order[count - count // 3 :]
         relative = squares[large] / sizes[large]
         estimates.append([typical(squares), typical(squares[small]), typical(relative)])
     return tuple(np.min(estimates, axis=0).tolist()) if estimates else (0.0, 0.0, 0.0)
+
+
+@functools.lru_cache(maxsize=1)
+def _differences(samples: bytes) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The samples and unit weights of each order's differences, which states and records share."""
+    (ts, run), found = np.frombuffer(samples).reshape(2, -1), []
+    for size in range(3, min(len(ts), 7) + 1):
+        windows = np.flatnonzero(run[size - 1 :] == run[: 1 - size]) + np.arange(size)[:, None]
+        if windows.shape[1] < size:
+            break
+        times = (ts[windows] - ts[windows[0]]) / (ts[windows[-1]] - ts[windows[0]])
+        weights = 1 / (times - times[:, None] + np.eye(size)[..., None]).prod(0)
+        found.append((windows, weights / np.sqrt((weights**2).sum(0))))
+    return found
 
 
 def _suspects(ys: Series, noise: float) -> Marked:

@@ -8,7 +8,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jax.scipy.stats import chi2
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..models.base import AbstractModel, Prior
 from ..models.unstructured import Unstructured
@@ -66,6 +67,14 @@ class Regression(NamedTuple):
         usable = jnp.isfinite(self.triangle).all()
         return self._replace(triangle=jnp.where(usable, self.triangle, 0), mask=self.mask & usable)
 
+    def lacks_terms(self, level: float = 1e-3, factor: ArrayLike = 1.0) -> Bool[Array, ""]:
+        """Whether the columns outside `guess` gain over `factor` times the χ² that chance might."""
+        design, target, keep = self.triangle[:, :-1], self.triangle[:, -1], self.guess != 0
+        fits = (solve_triangle(self.triangle, each)[0] for each in (keep, self.mask))
+        own, least = (((matmul(design, values) - target) ** 2).sum() for values in fits)
+        gain = (own - least) / factor / (1 if self.variance is None else self.variance)
+        return chi2.sf(gain, (self.mask & ~keep).sum().astype(gain.dtype)) < level
+
     def from_zero(self) -> "Regression":
         """The problem in θ, where this is the one in the step from `guess`."""
         explained = matmul(self.triangle[:, :-1], self.guess)
@@ -82,7 +91,7 @@ class AbstractRegression(AbstractSolver):
         """The columns to keep, among `problem.mask`."""
 
     def doubts(self, problem: Regression) -> Bool[Array, ""]:
-        """Whether a model that lacks a term of `problem.guess` is about as good, by this rule."""
+        """Whether other columns than those of `problem.guess` are about as good, by this rule."""
         return jnp.array(False)
 
     def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:

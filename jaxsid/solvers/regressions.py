@@ -77,7 +77,8 @@ class BestSubset(AbstractRegression):
 
         rival = lax.fori_loop(0, optional.sum(), without, jnp.array(jnp.inf, triangle.dtype))
         # Odds of less than nine to one.
-        return rival < best_subset(triangle, price, sign, keep).cost + 4.4
+        close = rival < best_subset(triangle, price, sign, keep).cost + 4.4
+        return close | problem.lacks_terms(factor=self.penalty)
 
     def _priced(self, problem: Regression) -> tuple[Array, Array, Array]:
         """The triangle with unit errors, and each column's price and sign."""
