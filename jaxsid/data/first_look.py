@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .grid import Grid, centre_and_scale
 
@@ -109,11 +108,11 @@ def _suspects(ys: Series, noise: float) -> Marked:
     """
     if len(ys) < 9:
         return np.zeros(len(ys), bool)
-    windows = np.pad(sliding_window_view(ys, 9), ((4, 4), (0, 0)), "edge")
     # Each window is tilted about its own sample, by the median of its slopes.
-    rows = np.arange(len(ys))
-    places = np.arange(9) - (rows - np.clip(rows - 4, 0, len(ys) - 9))[:, None]
-    windows = windows - places * np.median(np.diff(windows), axis=1)[:, None]
+    rows = np.arange(len(ys))[:, None]
+    places = np.clip(rows - 4, 0, len(ys) - 9) + np.arange(9)
+    slopes = np.sort(np.diff(ys)[places[:, :-1]], axis=1)
+    windows = ys[places] - (places - rows) * (slopes[:, 3:4] + slopes[:, 4:5]) / 2
     middle = np.sort(windows, axis=1)[:, 4]
     far = np.maximum(np.sort(np.abs(windows - middle[:, None]), axis=1)[:, 5:], 1.5 * noise)
     beyond = (far[:, 1:] > 5 * far[:, :-1]) & (np.abs(ys - middle)[:, None] >= far[:, 1:])

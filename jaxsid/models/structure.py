@@ -50,8 +50,10 @@ class AbstractStructure(AbstractModel):
         x = as_floats("x", x)
         # Unlike `maximum`, this passes on the whole gradient at zero, where training starts.
         clamped = jnp.where(self.one_sided & (self.coefficients < 0), 0, self.coefficients)
-        strengths = jnp.sum(self._factors(x, u) * clamped, axis=0)
-        return self._combine(x, strengths)
+        if self.one_sided.any():
+            return self._combine(x, jnp.sum(self._factors(x, u) * clamped, axis=0))
+        # Over many points, a product of matrices is several times as fast as that sum.
+        return self._combine(x, matmul(self.dictionary(x, u), clamped))
 
     def _combine(self, x: Array, strengths: Array) -> Array:
         return matmul(self.directions(x), strengths)
