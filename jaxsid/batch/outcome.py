@@ -12,6 +12,9 @@ from ..search.score import Fit, correlation_time
 from .candidates import Candidates
 from .kernel import Answer
 
+# Process noise may hide a term. A batch runs no finer test of that, so it warns of less than
+# `Fit.plain_work` degrees of freedom.
+_WORK = 5.0
 _ALONE = "Call identify on this record, which tries more."
 # Each cause has the kind of its warning, and its sentence.
 CAUSES = {
@@ -69,7 +72,7 @@ def outcome_of(
     far |= squares.max(initial=0) > 16 + 2 * np.log(problem.rows)
     found = {
         "unsettled": answer.remaining > Checks.unsettled,
-        "misfit": correlation > Fit.plain_correlation or (answer.work > Fit.plain_work).any(),
+        "misfit": correlation > Fit.plain_correlation or (answer.work > _WORK).any(),
         "outliers": far or problem.observation.clipped is not None,
         "noise": (variances.mean(0) > problem.scale**2 / 2)[problem.counts > 0].any(),
         "rival": (confidence[keep] < 0.9).any(),

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ..io.output import SIGNATURE, check_picture, check_replaceable
+from ..numerics.errors import DataError
 from ..report.printing.terminal import progress_display
 from . import flags
 from .flags import Flag, names, split
@@ -33,6 +34,8 @@ _FLAGS = [
     Flag("--plot PNG", "Draw the fit, as PNG, PDF or SVG.", type=Path),
     Flag("--size N", "Take the rival model of this size.", type=int),
     Flag("--seed N", "Seeds every random choice.", default=0, show_default=True),
+    Flag("--each", "Fit each file, or each run of one file, apart, and print a CSV table."),
+    Flag("--shared-terms", "With --each: one set of terms, with each one's own coefficients."),
     _known("--order 1|2", "2 if only positions were measured.", default=1, show_default=True),
     _known("--inputs --input A,B", "Columns that drive the system; t is the time.", names),
     _known("--hold/--no-hold", "Inputs keep their value until the next sample.", default=None),
@@ -57,6 +60,15 @@ def identify(
     items with commas between them.
     """
     files, structure = options.pop("files"), options.pop("structure")
+    each, shared = options.pop("each"), options.pop("shared_terms")
+    if each:
+        single = dict(save=save, plot=plot, size=size, seed=options.pop("seed") or None)
+        single |= {name: options.pop(name) or None for name in ("constants", "start")}
+        if given := [name for name, value in single.items() if value is not None]:
+            raise DataError(f"--{given[0]} is for a single record; leave it out, or --each")
+        return _identify_each(files, structure, as_json, shared_terms=shared, **options)
+    if shared:
+        raise DataError("--shared-terms needs --each; without that, all runs share one model")
     flags.check_outputs([save, plot], [*files, *filter(None, [structure])])
     if save is not None:
         check_replaceable(save, SIGNATURE, "remove it first")
@@ -76,3 +88,20 @@ def identify(
         with progress_display() as progress:
             progress("drawing")
             report.plot(plot)
+
+
+def _identify_each(
+    files: Sequence[Path], structure: Path | None, as_json: bool, step: float | None, **options: Any
+) -> None:
+    """The table goes to standard output, and the count of warnings and failures beside it."""
+    from ..batch.identify_many import identify_many
+    from ..report.loading import load
+
+    options["structure"] = None if structure is None else load(structure)
+    reports = identify_many(files if len(files) > 1 else files[0], step, **options)
+    if as_json:
+        table = reports.to_dataframe().reset_index()
+        click.echo(table.to_json(orient="records", indent=2, double_precision=15))
+    else:
+        click.echo(reports.to_csv(), nl=False)
+    click.echo(str(reports), err=True)
