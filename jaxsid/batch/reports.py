@@ -104,14 +104,11 @@ class Reports(Sequence[Report]):
             row[:] = np.r_[np.c_[values, errors].ravel(), measured, noise.relative, noise.process]
             kinds = " ".join(sorted(found[1].warnings))
             facts.append(("", kinds, confidence[keep].min(initial=1), keep.sum()))
-        used = np.nan_to_num(numbers).any(0)
-        pairs = 2 * len(summands.names)
-        used[1:pairs:2] = used[:pairs:2]
-        index = pd.Index(self.labels, name="record", tupleize_cols=False)
-        table = pd.DataFrame(facts, index, pd.Index(["error", "warnings", "confidence", "size"]))
-        return pd.concat(
-            [table, pd.DataFrame(numbers, index, pd.Index(names)).loc[:, used]], axis=1
-        )
+        in_use = np.nan_to_num(numbers[:, : 2 * len(summands.names) : 2]).any(0)
+        shown = np.append(in_use.repeat(2), np.ones(3 * len(states), bool))
+        table = pd.DataFrame(facts, columns=pd.Index(["error", "warnings", "confidence", "size"]))
+        table = table.join(pd.DataFrame(numbers, columns=pd.Index(names)).loc[:, shown])
+        return table.set_axis(pd.Index(self.labels, name="record", tupleize_cols=False))
 
     def to_csv(self, path: FilePath | None = None, *, overwrite: bool = False) -> str:
         """The table as CSV, which is also written to any `path`. No text in it is a formula."""
