@@ -98,9 +98,8 @@ def choose(
         def step(carry: tuple) -> tuple:
             state, best, first, last, _ = carry
             keep, score, flips = weigh(state)
-            # Dropping a term leaves a set without it. Any flip leaves out what else is absent.
             column = (allowed := jnp.where(barred, jnp.inf, flips)).argmin()
-            without = jnp.minimum(best.without, jnp.where(keep, flips, score))
+            without = jnp.minimum(best.without, jnp.where(keep, jnp.inf, score))
             better = score < best.score - 1e-3
             best = Choice(*map(jnp.where, [better] * 2, (keep, score), best), without)
             going = (allowed[column] < score) & (score < last)
@@ -117,7 +116,7 @@ def choose(
         barred = (columns == waiting.argmax()) & (count > 1)
         start = jnp.select([count == 0, count == 1], [present, offered], best.keep & ~barred)
         found, score = descend(start & offered, barred, best)
-        waiting = (waiting | (found.keep & ~best.keep)) & found.keep & ~barred
+        waiting = jnp.where((found.keep == best.keep).all(), waiting & ~barred, found.keep)
         return count + 1, found, waiting, jnp.where(count == 0, score, reference)
 
     none = jnp.zeros(size, bool)

@@ -42,7 +42,7 @@ def test_the_terms_and_their_confidence_are_those_of_the_summed_scores(seed):
     assert keep.tolist() == best.tolist()
     assert choose(np.linalg.qr(tables, "r"), PACES, PRICES, ~best)[0].tolist() == best.tolist()
     margins = np.array([scores[~SUBSETS[:, k]].min() - scores.min() for k in np.flatnonzero(best)])
-    np.testing.assert_allclose(confidence[best], 1 / (1 + np.exp(-margins / 2)), atol=0.05)
+    np.testing.assert_allclose(confidence[best], 1 / (1 + np.exp(-margins / 2)), atol=1e-6)
 
 
 def test_a_barred_term_and_one_of_the_wrong_sign_stay_out():

@@ -50,7 +50,7 @@ def test_a_record_that_cannot_be_read_names_its_cause_and_leaves_the_others():
         (XS, {}, "for a single record call identify"),
         ([XS, XS], {"degree": -1}, "degree"),
         ([XS, XS], {"terms": ["x/(K + x)"]}, "'K' is a constant to fit"),
-        ([XS, XS], {"degree": 24}, "650 candidate terms"),
+        ([np.tile(XS, 4)] * 2, {"degree": 3}, "1,320 candidate terms"),
         ([XS, XS], {"chunk": 0}, "chunk must be at least 1"),
     ],
 )
