@@ -68,7 +68,7 @@ class Batch:
         """For each row of a table, or each array of coefficients, whether it has the true terms."""
         if hasattr(found, "reindex"):
             states = self.dictionary.names
-            factors = (zip(states, row, strict=True) for row in self.dictionary.exponents)
+            factors = (zip(states, row, strict=True) for row in self.dictionary.exponents.tolist())
             terms = ["*".join(x + f"**{p}" * (p > 1) for x, p in f if p) or "1" for f in factors]
             names = [f"{term} in {x}'" for term in terms for x in states]
             found = found.reindex(columns=names, fill_value=0)
@@ -121,7 +121,7 @@ def against_loops(reference):
 
 def scaling():
     work = [("Duffing", [1000, *[10_000] * FULL], {}), ("Lorenz", [100, 1000], {})]
-    work += [("Lorenz-96", [100, *[1000] * FULL], {}), ("Hopf", [200], {})]
+    work += [("Lorenz-96", [25, 100], {}), ("Hopf", [200], {})]
     work, rows = [*work, ("Hopf", [200], {"shared_terms": True})], []
     for name, counts, options in work:
         batch = Batch(name, counts[-1])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import sympy
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..data.experiment import Experiment
 from ..data.grid import Grid
@@ -23,7 +23,7 @@ from ..numerics.errors import DataError
 from ..numerics.gauss_newton import Tree
 from ..search.multistart import Start, start_of
 from ..search.prior import TermPrices
-from ..search.problem import pad
+from ..search.problem import Problem, pad
 from ..search.proposers import Catalogue
 from ..search.score import Fit
 from .choice import Prices
@@ -94,8 +94,7 @@ class Candidates:
     def start(self, experiment: Experiment) -> Start:
         """The problem of one record, without the measurements that stand far from the rest."""
         problem, point = start_of(experiment, self.knowledge, self.space)
-        suspect = np.transpose([column.suspect for column in problem.columns])
-        grid = problem.grid._replace(observed=problem.grid.observed & ~suspect)
+        grid = problem.grid._replace(observed=problem.grid.observed & ~suspects(problem))
         point = point._replace(noise=point.noise._replace(tails=None))
         return Start(replace(problem, grid=grid), point)
 
@@ -124,6 +123,11 @@ class Candidates:
         point = point._replace(parameters=np.zeros(len(self.terms)))
         paces, prices = fit.paces(np.eye(dim)), self.priced(start)[1]
         return Task(grid, observation, problem.scale, limits, point, paces, prices)
+
+
+def suspects(problem: Problem) -> Bool[np.ndarray, "nodes outputs"]:
+    """The measurements that break a smooth course at first sight."""
+    return np.transpose([column.suspect for column in problem.columns])
 
 
 def resized(tree: Tree, nodes: int) -> Tree:

@@ -101,14 +101,15 @@ def choose(
             column = (allowed := jnp.where(barred, jnp.inf, flips)).argmin()
             without = jnp.minimum(best.without, jnp.where(keep, jnp.inf, score))
             better = score < best.score - 1e-3
-            best = Choice(*map(jnp.where, [better] * 2, (keep, score), best), without)
+            pair = jnp.where(better, keep, best.keep), jnp.where(better, score, best.score)
             going = (allowed[column] < score) & (score < last)
             state = lax.cond(going, flipped, lambda state, _: state, state, column)
-            return state, best, jnp.where(last == jnp.inf, score, first), score, going
+            first = jnp.where(last == jnp.inf, score, first)
+            return state, Choice(*pair, without), first, score, going
 
         order = jnp.flatnonzero(start, size=size)
         state = lax.fori_loop(0, start.sum(), lambda i, s: flipped(s, order[i]), (empty, 0.0))
-        carry = state, best, jnp.inf, jnp.inf, jnp.array(True)
+        carry: tuple = state, best, jnp.inf, jnp.inf, jnp.array(True)
         return lax.while_loop(lambda carry: carry[-1], step, carry)[1:3]
 
     def attempt(carry: tuple) -> tuple:
@@ -119,12 +120,11 @@ def choose(
         waiting = jnp.where((found.keep == best.keep).all(), waiting & ~barred, found.keep)
         return count + 1, found, waiting, jnp.where(count == 0, score, reference)
 
-    none = jnp.zeros(size, bool)
-    first = jnp.where(thorough | present.any(), 0, 1)
-    most = jnp.where(thorough, 2 * size, first + 1)
-    _, best, _, reference = lax.while_loop(
-        lambda carry: (carry[0] < most) & ((carry[0] < 2) | carry[2].any()),
-        attempt,
-        (first, Choice(none, jnp.array(jnp.inf), jnp.full(size, jnp.inf)), none, jnp.inf),
-    )
+    def is_due(carry: tuple) -> Array:
+        count, _, waiting, _ = carry
+        return (count < jnp.where(thorough, 2 * size, first + 1)) & ((count < 2) | waiting.any())
+
+    none, first = jnp.zeros(size, bool), jnp.where(thorough | present.any(), 0, 1)
+    nothing = Choice(none, jnp.array(jnp.inf), jnp.full(size, jnp.inf))
+    _, best, _, reference = lax.while_loop(is_due, attempt, (first, nothing, none, jnp.inf))
     return best.keep, jax.nn.sigmoid((best.without - reference) / 2)

@@ -72,9 +72,8 @@ def identify_many(
         experiments = {index: entry.divided for index, entry in read.items()}
         candidates = Candidates([*experiments.values()], read[min(read)].knowledge)
         sweep = Sweep(candidates, chunk, devices, show)
-        outcomes = sweep.each(
-            experiments, sweep.shared_terms(experiments) if shared_terms else None
-        )
+        shared = sweep.shared_terms(experiments) if shared_terms else None
+        outcomes = sweep.each(experiments, shared)
     found: list[Any] = list(entries)
     for index, outcome in outcomes.items():
         found[index] = outcome if isinstance(outcome, str) else (read[index], outcome)

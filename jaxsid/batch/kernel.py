@@ -42,7 +42,8 @@ class Answer(NamedTuple):
     # The regression for all terms around this fit, with unit errors.
     triangle: Float[AnyArray, "terms+1 terms+1"]
     paces: Float[AnyArray, "terms 2"]
-    # The deviance that a further step would gain: NaN if the fit failed.
+    # As in `Estimate`.
+    objective: Float[AnyArray, ""]
     remaining: Float[AnyArray, ""]
     innovations: Float[AnyArray, "nodes outputs"]
     # Each measurement less what the others predict for it, in standard deviations.
@@ -65,9 +66,8 @@ def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array
     squares = jnp.mean(columns**2, 0, where=task.grid.sampled[:, None, None])
     paces = jnp.sqrt(matmul(squares.T, task.unit_paces**2) + 1e-150)
 
-    def weigh(whole: Regression, thorough: ArrayLike) -> tuple[Array, Terms, Array]:
-        triangle = whole.triangle * lax.rsqrt(whole.variance)
-        return triangle, *choose(triangle[None], paces[None], prices, whole.guess != 0, thorough)
+    def weigh(whole: Regression, thorough: ArrayLike) -> tuple[Terms, Array]:
+        return choose(whole.triangle[None], paces[None], prices, whole.guess != 0, thorough)
 
     def plainer(estimate: Estimate, point: Point) -> Point:
         """Without the parts of the noise that do no more than chance would have them do."""
@@ -80,19 +80,16 @@ def search_one(task: Task, shared: tuple[AbstractField, Prior, Terms, Bool[Array
         """A quick search. Where it leaves any doubt, a thorough one takes its place."""
 
         def select(whole: Regression) -> Terms:
-            return lax.cond(fixed, lambda: given & free, lambda: weigh(whole, count > 0)[1])
+            return lax.cond(fixed, lambda: given & free, lambda: weigh(whole, count > 0)[0])
 
         best, result, steps = Rounds(SETTLED).fit(problem, task.point, prior, select, plainer)
-        whole, smoothed, work = (
-            whitened(problem, best, prior),
-            best.smoothed,
-            process_work(problem, best),
-        )
-        triangle, keep, confidence = weigh(whole, True)
-        fit = best.point._replace(pace=None), best.covariance, confidence, triangle, paces
+        whole, work = whitened(problem, best, prior), process_work(problem, best)
+        keep, confidence = weigh(whole, True)
+        fit = best.point._replace(pace=None), best.covariance, confidence, whole.triangle, paces
+        smoothed = best.smoothed
         errors = smoothed.innovations, smoothed.residuals * jnp.sqrt(smoothed.precision)
         doubts = is_open(problem, best.point, whole), whole.lacks_terms()
-        answer = Answer(*fit, best.remaining + 0 * best.objective, *errors, work, *doubts)
+        answer = Answer(*fit, best.objective, best.remaining, *errors, work, *doubts)
         plain = (keep == (whole.guess != 0)).all() & (work < CHANCE_WORK).all() & ~answer.lacking
         return None, Minimum(answer, result, steps), (count == 0) & ~fixed & ~plain
 

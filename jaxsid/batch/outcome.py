@@ -9,8 +9,8 @@ from ..diagnostics.residuals import Checks
 from ..likelihood.estimation import Point
 from ..search.problem import Problem
 from ..search.score import Fit, correlation_time
-from .candidates import Candidates
-from .kernel import Answer
+from .candidates import Candidates, suspects
+from .kernel import Answer, Task
 
 # Process noise may hide a term. A batch runs no finer test of that, so it warns of less than
 # `Fit.plain_work` degrees of freedom.
@@ -36,6 +36,14 @@ CAUSES = {
 }
 
 
+class Fitted(NamedTuple):
+    """One record as it comes from the kernel."""
+
+    task: Task
+    problem: Problem
+    answer: Answer
+
+
 class Outcome(NamedTuple):
     """One record's row of the table, and the point from which its report is made."""
 
@@ -52,10 +60,9 @@ class Outcome(NamedTuple):
         return {kind: f"{text} {_ALONE}" for kind, text in pairs}
 
 
-def outcome_of(
-    candidates: Candidates, problem: Problem, answer: Answer, shared: np.ndarray | None
-) -> Outcome:
+def outcome_of(candidates: Candidates, fit: Fitted, shared: np.ndarray | None) -> Outcome:
     """`shared` is the confidence in terms that the whole batch has chosen."""
+    _, problem, answer = fit
     point, nodes, grid = answer.point, len(problem.grid.steps), problem.grid
     keep, ordinary = point.parameters != 0, problem.ordinary[:nodes]
     sensors = zip(answer.innovations[:nodes].T, ordinary.T, strict=True)
@@ -65,8 +72,7 @@ def outcome_of(
     # The first look has set some measurements aside, and the fit now judges them with the rest.
     xs, noise = point.xs[:nodes], point.noise
     variances = noise.measurement**2 + (noise.relative * xs) ** 2
-    aside = np.transpose([column.suspect for column in problem.columns])
-    far = (aside & ((grid.ys - xs) ** 2 > 25 * variances)).any()
+    far = (suspects(problem) & ((grid.ys - xs) ** 2 > 25 * variances)).any()
     squares = answer.residuals[:nodes][ordinary] ** 2
     # At a level of about 10⁻⁴, however many measurements there are.
     far |= squares.max(initial=0) > 16 + 2 * np.log(problem.rows)

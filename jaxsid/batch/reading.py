@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 from ..data.experiment import Experiment
@@ -32,15 +33,9 @@ class Entry:
 
 
 def read_entries(
-    records: Any,
-    ts: Any,
-    inputs: Any,
-    reading: dict[str, Any],
-    order: int,
-    hold: bool,
-    **known: Any,
+    records: Any, ts: Any, inputs: Any, reading: dict[str, Any], *how: Any, **known: Any
 ) -> tuple[list[Any], list[Entry | str]]:
-    """Each record's label, and its entry or else what is wrong with it."""
+    """Each record's label, and its entry or else what is wrong with it. See `read_arguments`."""
     sources = name_inputs(inputs)
     if is_tabular(records) and not _holds_records(records):
         whole = read_data(records, ts, sources, reading, known)
@@ -51,7 +46,7 @@ def read_entries(
         labels, items = [*records], [*records.values()]
     elif isinstance(records, Iterable) and getattr(records, "ndim", 3) in (1, 3):
         items = list(records)
-        paths = all(isinstance(item, str) or hasattr(item, "__fspath__") for item in items)
+        paths = all(isinstance(item, str | PathLike) for item in items)
         labels = [*map(str, items)] if paths else [*range(len(items))]
     else:
         raise DataError(
@@ -66,9 +61,7 @@ def read_entries(
     def read(index: int, times: Any) -> Entry | str:
         own = {name: share[index] for name, share in shares.items()}
         try:
-            arguments = read_arguments(
-                items[index], times, own or None, reading, order, hold, **known
-            )
+            arguments = read_arguments(items[index], times, own or None, reading, *how, **known)
             experiment, functions, knowledge, source = arguments
             return Entry(experiment, knowledge, source, *subdivide(experiment, functions))
         except DataError as error:
@@ -90,6 +83,4 @@ def read_entries(
 def _holds_records(data: Any) -> bool:
     """Whether this is a dict of records, and not one of columns."""
     values = data.values() if isinstance(data, Mapping) else ()
-    return any(
-        getattr(v, "ndim", 1) > 1 or isinstance(v, str) or hasattr(v, "__fspath__") for v in values
-    )
+    return any(getattr(v, "ndim", 1) > 1 or isinstance(v, str | PathLike) for v in values)

@@ -23,7 +23,7 @@ from ..search.score import Values, fit_terms
 from ..search.stepwise import Pool
 from ..search.survey.sieve import survey
 from ..search.survey.subsets import Offer
-from .candidates import Candidates, resized
+from .candidates import Candidates, resized, suspects
 from .outcome import CAUSES, Outcome
 from .reading import Entry
 
@@ -77,9 +77,10 @@ class Reports(Sequence[Report]):
 
     def __repr__(self) -> str:
         table = self.to_dataframe()
-        fitted, names = table[table["error"] == ""], self._candidates.summands.names
-        models = Counter(map(tuple, fitted.reindex(columns=names, fill_value=0).to_numpy() != 0))
-        warned, failed = (fitted["warnings"] != "").sum(), len(table) - len(fitted)
+        fitted, names = np.asarray(table["error"] == ""), self._candidates.summands.names
+        values = np.asarray(table.reindex(columns=names, fill_value=0))
+        models = Counter(map(tuple, values[fitted] != 0))
+        warned, failed = (table["warnings"][fitted] != "").sum(), (~fitted).sum()
         lines = [f"{len(table):,} records: {warned:,} with warnings, {failed:,} failed."]
         for flags, count in models.most_common(5):
             lines.append(f"{count:7,}  {', '.join(np.compress(flags, names)) or 'no terms'}")
@@ -142,7 +143,7 @@ class Reports(Sequence[Report]):
         offered, point = candidates.priced(start)[0], resized(outcome.point, len(start.point.xs))
         kept = np.flatnonzero(point.parameters)
         values: Values = {offered[candidates.terms[k]]: point.parameters[k] for k in kept}
-        noise = point.noise._replace(relative=r if (r := point.noise.relative).any() else None)
+        noise = point.noise._replace(relative=r if np.any(r := point.noise.relative) else None)
         point = point._replace(noise=noise, signal=Signal(point.xs, *[0 * point.xs] * 3))
         fit = fit_terms(problem, values, point, steps=1)
         pool, warnings = Pool([fit]), outcome.warnings
@@ -153,17 +154,14 @@ class Reports(Sequence[Report]):
         members = [own, *(member for member in scored if {*member.terms} != {*fit.terms})]
         rivals = neighbours([(each, each.score()) for each in pool.fits[1:]], fit)
         finding = explain(Posterior(fit, fit, members, rivals), entry.knowledge, entry.source.time)
-        chosen = finding.chosen
-        confidence, checked = (
-            np.minimum(chosen.confidence, outcome.confidence[kept]),
-            chosen.warnings,
-        )
+        chosen, checked = finding.chosen, dict(finding.chosen.warnings)
+        confidence = np.minimum(chosen.confidence, outcome.confidence[kept])
         if pool.best.score() < fit.score() - Pool.doubt:
             warnings |= dict([CAUSES["rival"]])
         if self._shared:
             checked.pop("not-identifiable", None)
-        aside = np.transpose([column.suspect for column in problem.columns])
-        places = map(np.argwhere, entry.divided.by_run(aside & ("outliers" in outcome.causes)))
+        aside = suspects(problem) & ("outliers" in outcome.causes)
+        places = map(np.argwhere, entry.divided.by_run(aside))
         outliers = tuple((run, i, x) for run, each in enumerate(places) for i, x in each.tolist())
         facts = dict(confidence=confidence, warnings=warnings | checked, outliers=outliers)
         return replace(finding, chosen=replace(chosen, **facts))

@@ -1,10 +1,12 @@
 """Records through the kernel, block by block, so that the memory in use does not grow with them."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ..data.experiment import Experiment
 from ..numerics.batches import Devices, default_chunk, map_members
@@ -12,12 +14,21 @@ from ..numerics.errors import DataError
 from .candidates import Candidates
 from .choice import Terms, choose
 from .kernel import Answer, Task, search_one
-from .outcome import Outcome, outcome_of
+from .outcome import Fitted, Outcome, outcome_of
 
 # The numbers in one device's block of records, and in the regressions that choose shared terms.
 _BLOCK, _POOLED = 2**18, 2**24
 # Records whose lengths are within this factor are padded to share a compilation.
 _SPAN = 4
+_PASSES = 6
+_UNDEFINED = (
+    "the fit is not finite: a term is undefined on these data, or overflows; check the terms and "
+    "the units"
+)
+
+Records = Mapping[int, Experiment]
+# The terms of a whole batch, and the confidence in each.
+Shared = tuple[Terms, Float[np.ndarray, " terms"]]
 
 
 @dataclass(frozen=True)
@@ -29,45 +40,38 @@ class Sweep:
     devices: Devices
     progress: Callable[[str], None]
 
-    def each(
-        self, records: Mapping[int, Experiment], shared: tuple[Terms, np.ndarray] | None = None
-    ) -> dict[int, Outcome | str]:
-        """With its own terms for each record, or with `shared` terms and their confidence."""
-        given, confidence = shared or (None, None)
-        return {
-            i: each if isinstance(each, str) else outcome_of(self.candidates, *each[1:], confidence)
-            for i, each in self._answers(records, given, "fitting")
-        }
+    def each(self, records: Records, shared: Shared | None) -> dict[int, Outcome | str]:
+        """With its own terms for each record, or with the `shared` ones."""
+        (given, confidence), outcomes = shared or (None, None), {}
+        for index, found in self._fits(records, given, "fitting"):
+            failed = isinstance(found, str)
+            outcomes[index] = found if failed else outcome_of(self.candidates, found, confidence)
+        return outcomes
 
-    def shared_terms(self, records: Mapping[int, Experiment]) -> tuple[Terms, np.ndarray] | None:
-        """The terms of least total score, and the confidence in each. None if every fit fails."""
-        size, given, confidence = len(self.candidates.terms), None, np.zeros(0)
+    def shared_terms(self, records: Records) -> Shared | None:
+        """The terms of least total score. None if every fit fails.
+
+        Each pass refits the records with the best terms so far, and chooses again around that.
+        """
+        size, given = len(self.candidates.terms), None
         sample = dict([*records.items()][:: 1 + len(records) * size**2 // _POOLED])
-        for turn in range(1, 7):
-            found = (
-                each for _, each in self._answers(sample, given, f"choosing terms, pass {turn}")
-            )
-            fits = [
-                (answer.triangle, answer.paces, task.prices, answer.point.parameters != 0)
-                for task, _, answer in (each for each in found if not isinstance(each, str))
-            ]
-            if not fits:
+        for turn in itertools.count(1):
+            fits = self._fits(sample, given, f"choosing terms, pass {turn}")
+            if not (parts := [_pooled(fit) for _, fit in fits if not isinstance(fit, str)]):
                 return None
-            triangles, paces, prices, kept = zip(*fits, strict=True)
+            triangles, paces, prices, kept = zip(*parts, strict=True)
             # The terms are paid for once, at the prices of the record that finds them cheapest.
             cheapest = min(prices, key=lambda each: np.fmin(each.own, 100).sum())
             present = np.mean(kept, 0) > 0.5 if given is None else given
-            pooled = choose(np.array(triangles), np.array(paces), cheapest, present)
-            best, confidence = jax.device_get(pooled)
-            if given is not None and (best == given).all():
-                break
+            found = choose(np.array(triangles), np.array(paces), cheapest, present)
+            best, confidence = jax.device_get(found)
+            if given is not None and ((best == given).all() or turn == _PASSES):
+                return given, confidence
             given = best
-        assert given is not None
-        return given, confidence
 
-    def _answers(
-        self, records: Mapping[int, Experiment], given: Terms | None, stage: str
-    ) -> Iterator[tuple[int, tuple | str]]:
+    def _fits(
+        self, records: Records, given: Terms | None, stage: str
+    ) -> Iterator[tuple[int, Fitted | str]]:
         candidates, done, size = self.candidates, 0, len(self.candidates.terms)
         terms = np.zeros(size, bool) if given is None else given
         shared = candidates.field, candidates.prior, terms, np.array(given is not None)
@@ -88,26 +92,25 @@ class Sweep:
                         yield index, str(error)
                 if tasks := [task for task, _ in block.values()]:
                     answers = self._block(tasks + tasks[:1] * (width - len(tasks)), shared, chunk)
-                    for (index, own), answer in zip(block.items(), answers, strict=False):
-                        finite = np.isfinite(answer.remaining + answer.triangle).all()
-                        yield index, (*own, answer) if finite else _UNDEFINED
+                    for (index, (task, problem)), answer in zip(block.items(), answers, strict=False):
+                        finite = np.isfinite(
+                            answer.objective + answer.remaining + answer.triangle
+                        ).all()
+                        yield index, Fitted(task, problem, answer) if finite else _UNDEFINED
             done += len(indices)
 
     def _block(self, tasks: list[Task], shared: tuple, chunk: int) -> Iterator[Answer]:
         stacked = jax.tree.map(lambda *leaves: np.array(leaves), *tasks)
-        leaves, form = jax.tree.flatten(
-            map_members(search_one, stacked, shared, chunk, self.devices)
-        )
-        return map(form.unflatten, zip(*jax.device_get(leaves), strict=True))
+        answers = map_members(search_one, stacked, shared, chunk, self.devices)
+        leaves, form = jax.tree.flatten(jax.device_get(answers))
+        return map(form.unflatten, zip(*leaves, strict=True))
 
 
-_UNDEFINED = (
-    "the fit is not finite: a term is undefined on these data, or overflows; check the terms and "
-    "the units"
-)
+def _pooled(fit: Fitted) -> tuple:
+    return fit.answer.triangle, fit.answer.paces, fit.task.prices, fit.answer.point.parameters != 0
 
 
-def _by_length(records: Mapping[int, Experiment]) -> Iterator[tuple[int, list[int]]]:
+def _by_length(records: Records) -> Iterator[tuple[int, list[int]]]:
     """The records in groups, each with the number of nodes to which it is padded."""
     lengths = {index: len(record.trajectory.ts) for index, record in records.items()}
     while lengths:

@@ -68,11 +68,11 @@ class Regression(NamedTuple):
         return self._replace(triangle=jnp.where(usable, self.triangle, 0), mask=self.mask & usable)
 
     def lacks_terms(self, level: float = 1e-3, factor: ArrayLike = 1.0) -> Bool[Array, ""]:
-        """Whether the columns outside `guess` gain over `factor` times the χ² that chance might."""
+        """Whether the columns outside `guess` gain over `factor` times what unit errors might."""
         design, target, keep = self.triangle[:, :-1], self.triangle[:, -1], self.guess != 0
         fits = (solve_triangle(self.triangle, each)[0] for each in (keep, self.mask))
         own, least = (((matmul(design, values) - target) ** 2).sum() for values in fits)
-        gain = (own - least) / factor / (1 if self.variance is None else self.variance)
+        gain = (own - least) / factor
         return chi2.sf(gain, (self.mask & ~keep).sum().astype(gain.dtype)) < level
 
     def from_zero(self) -> "Regression":

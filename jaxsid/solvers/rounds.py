@@ -24,13 +24,17 @@ Select = Callable[[Regression], Bool[Array, " parameters"]]
 
 
 def whitened(problem: StateSpace, estimate: Estimate, prior: Prior) -> Regression:
-    """The regression for all the parameters that `problem` frees, linearised as `estimate` is."""
+    """The regression for all the parameters that `problem` frees, linearised as `estimate` is.
+
+    Its errors have unit variance.
+    """
     assert problem.bounds is not None
     rows, mask, values = problem.grid.observed.sum(), problem.bounds.free, estimate.point.parameters
     whole = Regression(estimate.filtered.triangle, rows, prior, mask, values).finite().from_zero()
     # Where even the full dictionary misfits, the noise is still underestimated.
     variance = whole.triangle[-1, -1] ** 2 / jnp.maximum(rows - mask.sum(), 1)
-    return whole._replace(variance=jnp.maximum(variance, 1))
+    triangle = whole.triangle * lax.rsqrt(jnp.maximum(variance, 1))
+    return whole._replace(triangle=triangle, variance=jnp.ones_like(variance))
 
 
 def process_work(problem: StateSpace, estimate: Estimate) -> Float[Array, " dim"]:
@@ -52,12 +56,10 @@ def is_open(problem: StateSpace, point: Point, whole: Regression) -> Bool[Array,
     box = visited.min(0) + shares * jnp.ptp(visited, 0)
     value, _, columns = problem.field.rates(point.parameters, box[:, :dim], box[:, dim:])
     wide, own = (solve_triangle(whole.triangle, each)[1] for each in (whole.mask & simple, keep))
-    variance = whole.variance * (matmul(columns, wide - own) * columns).sum((0, 2))
-    # A state that hardly moves is held to the pace of the others.
+    variances = (matmul(columns, wide - own) * columns).sum((0, 2)) / problem.scale**2
     squares = (value**2).sum(0) / problem.scale**2
-    return (
-        variance / problem.scale**2 > _OPEN**2 * jnp.maximum(squares, squares.max() / 100)
-    ).any()
+    # A state that hardly moves is held to the pace of the others.
+    return (variances > _OPEN**2 * jnp.maximum(squares, squares.max() / 100)).any()
 
 
 class _Round(NamedTuple):

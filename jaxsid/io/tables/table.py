@@ -128,7 +128,7 @@ def _table(block: Block, separator: str, options: ReadOptions) -> Records:
     summary = _summary(columns, roles, runs, notes)
     used = np.isin(np.arange(len(columns[0].cells)), unused, invert=True)
     firsts = [rows[0] for rows in roles.groups if used[rows].any()]
-    labels = tuple(" ".join(column.texts[row] for column in roles.labels) for row in firsts)
+    labels = tuple(" ".join(str(column.texts[row]) for column in roles.labels) for row in firsts)
     return Records(names, runs, time, (summary,), calendar, newest_first, len(skipped), labels)
 
 
