@@ -13,6 +13,7 @@ from ..identify import one_thread
 from ..io.output import FilePath, check_replaceable, written
 from ..io.subdivision import at_samples
 from ..likelihood.noise import Signal
+from ..numerics.compilation import on_host
 from ..numerics.errors import DataError
 from ..report.explain import explain
 from ..report.printing.terminal import as_text, printable
@@ -130,7 +131,7 @@ class Reports(Sequence[Report]):
         if isinstance(found := self._found[index], str):
             return Failure(self.labels[index], found)
         entry, outcome = found
-        with jax.enable_x64(True), one_thread(), np.errstate(all="ignore"):
+        with jax.enable_x64(True), on_host(), one_thread(), np.errstate(all="ignore"):
             finding = self._finding(entry, outcome)
         finding = finding if entry.parts == 1 else at_samples(finding, entry.parts)
         source = replace(entry.source, notes=(*entry.source.notes, *[_SHARED] * self._shared))
