@@ -6,6 +6,7 @@ errors-in-variables regression in NumPy. `--full` adds 10,000 records.
 
 import argparse
 import runpy
+import warnings
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from suites.peers import sweep
 import jaxsid
 
 jax.config.update("jax_enable_x64", True)
+warnings.filterwarnings("ignore", "Sparsity parameter is too big")
 RNG = np.random.default_rng(7)
 CUBIC = jaxsid.Unstructured(jaxsid.Polynomial(2, 3))
 

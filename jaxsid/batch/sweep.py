@@ -11,6 +11,7 @@ from jaxtyping import Float
 from ..data.experiment import Experiment
 from ..numerics.batches import Devices, default_chunk, map_members
 from ..numerics.errors import DataError
+from ..search.problem import Problem
 from .candidates import Candidates
 from .choice import Terms, choose
 from .kernel import Answer, Task, search_one
@@ -92,18 +93,19 @@ class Sweep:
                         yield index, str(error)
                 if tasks := [task for task, _ in block.values()]:
                     answers = self._block(tasks + tasks[:1] * (width - len(tasks)), shared, chunk)
-                    for (index, (task, problem)), answer in zip(block.items(), answers, strict=False):
-                        finite = np.isfinite(
-                            answer.objective + answer.remaining + answer.triangle
-                        ).all()
-                        yield index, Fitted(task, problem, answer) if finite else _UNDEFINED
+                    yield from zip(block, map(_checked, block.values(), answers), strict=True)
             done += len(indices)
 
     def _block(self, tasks: list[Task], shared: tuple, chunk: int) -> Iterator[Answer]:
         stacked = jax.tree.map(lambda *leaves: np.array(leaves), *tasks)
-        answers = map_members(search_one, stacked, shared, chunk, self.devices)
+        answers = map_members(search_one, stacked, shared, chunk, self.devices, quick=True)
         leaves, form = jax.tree.flatten(jax.device_get(answers))
         return map(form.unflatten, zip(*leaves, strict=True))
+
+
+def _checked(record: tuple[Task, Problem], answer: Answer) -> Fitted | str:
+    finite = np.isfinite(answer.objective + answer.remaining + answer.triangle).all()
+    return Fitted(*record, answer) if finite else _UNDEFINED
 
 
 def _pooled(fit: Fitted) -> tuple:

@@ -15,6 +15,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from .compilation import quick_options
 from .errors import DataError
 
 AnyMesh = Mesh | AbstractMesh
@@ -121,12 +122,19 @@ def default_chunk(entries: int, iterative: bool = False) -> int:
 
 
 def map_members(
-    task: Task, members: Any, shared: Any, chunk: int, devices: Devices, manual: bool = True
+    task: Task,
+    members: Any,
+    shared: Any,
+    chunk: int,
+    devices: Devices,
+    manual: bool = True,
+    quick: bool = False,
 ) -> Any:
     """`task(member, shared)` along the first axis of `members`, compiled.
 
     Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
     Unless `manual`, the compiler divides the work, and the devices' loops wait for one another.
+    `quick` compiles sooner and in less memory, but cannot be called under a trace.
     """
     if not _size(members):
         raise DataError("the batch is empty; give at least one member")
@@ -136,7 +144,7 @@ def map_members(
     if mesh is None and jax.device_count() > 1:
         mesh = choose_mesh(jax.devices(), (members, shared))
     members, shared = place(members, mesh, True), place(shared, mesh, False)
-    return _map_members(task, members, shared, chunk, manual, mesh=mesh)
+    return _compiled(quick)(task, members, shared, chunk, manual, mesh=mesh)
 
 
 def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -151,7 +159,11 @@ def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], parts)
 
 
-@eqx.filter_jit
+@functools.cache
+def _compiled(quick: bool) -> Callable[..., Any]:
+    return eqx.filter_jit(_map_members, **({"compiler_options": quick_options()} if quick else {}))
+
+
 @on_mesh
 def _map_members(
     task: Task, members: Any, shared: Any, chunk: int, manual: bool, *, mesh: AnyMesh | None = None

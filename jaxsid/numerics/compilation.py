@@ -39,7 +39,7 @@ def _calling(from_host: bool) -> Iterator[None]:
 
 
 @functools.cache
-def _quick_options() -> dict[str, bool]:
+def quick_options() -> dict[str, bool]:
     """XLA's older code generator compiles small programs in half the time, where it exists."""
     options = {"xla_cpu_use_fusion_emitters": False}
     try:
@@ -52,7 +52,7 @@ def _quick_options() -> dict[str, bool]:
 def stage(function: Callable[Arguments, Value], **options: Any) -> Callable[Arguments, Value]:
     """`jax.jit` for a step of the search. Only an outermost `jit` can take compiler options."""
     nested = jax.jit(function, **options)
-    quick = functools.cache(lambda: jax.jit(function, compiler_options=_quick_options(), **options))
+    quick = functools.cache(lambda: jax.jit(function, compiler_options=quick_options(), **options))
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
