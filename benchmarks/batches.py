@@ -10,6 +10,7 @@ import warnings
 
 import jax
 import numpy as np
+import psutil
 import pysindy
 from measure import FULL, compare, duration, memory, table, timed, watch_memory
 from scipy.integrate import odeint
@@ -129,6 +130,7 @@ def scaling():
         batch = Batch(name, counts[-1])
         batch.identified(2, **options)
         for count in counts:
+            before = psutil.Process().memory_info().rss
             with watch_memory() as peak:
                 found, seconds = timed(lambda: batch.identified(count, **options))  # noqa: B023
             exact, warned = batch.exact(found), (found["warnings"] != "").to_numpy()
@@ -141,11 +143,11 @@ def scaling():
                     count,
                     *shares,
                     duration(seconds / count),
-                    memory(peak[0]),
+                    memory(before + peak[0]),
                 ]
             )
     shares = ["Exact", "Exact, but warned", "Wrong, with no warning"]
-    table(["System", "Candidates", "Records", *shares, "A record", "Peak memory"], rows)
+    table(["System", "Candidates", "Records", *shares, "A record", "The whole process"], rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["solvers", "simulation", "dependence", "features", "identify"]
+PARTS = ["solvers", "simulation", "dependence", "features", "identify", "batches"]
 
 
 def commands(description):
