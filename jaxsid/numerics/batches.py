@@ -161,7 +161,8 @@ def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
 
 @functools.cache
 def _compiled(quick: bool) -> Callable[..., Any]:
-    return eqx.filter_jit(_map_members, **({"compiler_options": quick_options()} if quick else {}))
+    options: dict[str, Any] = {"compiler_options": quick_options()} if quick else {}
+    return eqx.filter_jit(_map_members, **options)
 
 
 @on_mesh
