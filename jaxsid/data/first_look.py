@@ -3,11 +3,11 @@
 All of it is a starting point that the likelihood revises, or a scale. It runs on the host.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .grid import Grid, centre_and_scale
 
@@ -74,22 +74,31 @@ def _noise_levels(ts: Series, ys: Series, run: np.ndarray) -> tuple[float, float
 
     def typical(squares: np.ndarray) -> float:
         # Clipping at a high quantile keeps outliers and sharp transients from counting.
-        return 1.7 * np.minimum(squares, np.sort(squares)[3 * len(squares) // 4]).mean()
+        count = len(squares)
+        return 1.7 * np.minimum(squares, np.sort(squares)[3 * count // 4]).sum() / count
 
-    for size in range(3, min(len(ts), 7) + 1):
-        times, values, runs = (sliding_window_view(array, size) for array in (ts, ys, run))
-        within = runs[:, 0] == runs[:, -1]
-        if within.sum() < size:
-            break
-        times, values = times[within] - times[within, :1], values[within]
-        gaps = (times[:, :, None] - times[:, None, :]) / times[:, -1:, None]
-        weights = 1 / (gaps + np.eye(size)).prod(-1)
-        squares = (weights * values).sum(1) ** 2 / (weights**2).sum(1)
-        sizes = (weights**2 * values**2).sum(1) / (weights**2).sum(1) + 1e-300
-        small, *_, large = np.array_split(np.argsort(sizes), 3)
+    for windows, weights in _differences(np.array([ts, run], float).tobytes()):
+        parts, count = weights * ys[windows], windows.shape[1]
+        squares, sizes = parts.sum(0) ** 2, (parts**2).sum(0) + 1e-300
+        order = np.argsort(sizes)
+        small, large = order[: -(-count // 3)], order[count - count // 3 :]
         relative = squares[large] / sizes[large]
         estimates.append([typical(squares), typical(squares[small]), typical(relative)])
     return tuple(np.min(estimates, axis=0).tolist()) if estimates else (0.0, 0.0, 0.0)
+
+
+@functools.lru_cache(maxsize=1)
+def _differences(samples: bytes) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The samples and unit weights of each order's differences, which states and records share."""
+    (ts, run), found = np.frombuffer(samples).reshape(2, -1), []
+    for size in range(3, min(len(ts), 7) + 1):
+        windows = np.flatnonzero(run[size - 1 :] == run[: 1 - size]) + np.arange(size)[:, None]
+        if windows.shape[1] < size:
+            break
+        times = (ts[windows] - ts[windows[0]]) / (ts[windows[-1]] - ts[windows[0]])
+        weights = 1 / (times - times[:, None] + np.eye(size)[..., None]).prod(0)
+        found.append((windows, weights / np.sqrt((weights**2).sum(0))))
+    return found
 
 
 def _suspects(ys: Series, noise: float) -> Marked:
@@ -99,11 +108,11 @@ def _suspects(ys: Series, noise: float) -> Marked:
     """
     if len(ys) < 9:
         return np.zeros(len(ys), bool)
-    windows = np.pad(sliding_window_view(ys, 9), ((4, 4), (0, 0)), "edge")
     # Each window is tilted about its own sample, by the median of its slopes.
-    rows = np.arange(len(ys))
-    places = np.arange(9) - (rows - np.clip(rows - 4, 0, len(ys) - 9))[:, None]
-    windows = windows - places * np.median(np.diff(windows), axis=1)[:, None]
+    rows = np.arange(len(ys))[:, None]
+    places = np.clip(rows - 4, 0, len(ys) - 9) + np.arange(9)
+    slopes = np.sort(np.diff(ys)[places[:, :-1]], axis=1)
+    windows = ys[places] - (places - rows) * (slopes[:, 3:4] + slopes[:, 4:5]) / 2
     middle = np.sort(windows, axis=1)[:, 4]
     far = np.maximum(np.sort(np.abs(windows - middle[:, None]), axis=1)[:, 5:], 1.5 * noise)
     beyond = (far[:, 1:] > 5 * far[:, :-1]) & (np.abs(ys - middle)[:, None] >= far[:, 1:])

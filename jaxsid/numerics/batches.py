@@ -15,6 +15,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from .compilation import quick_options
 from .errors import DataError
 
 AnyMesh = Mesh | AbstractMesh
@@ -109,19 +110,31 @@ def divide(tree: Tree, mesh: AnyMesh) -> Tree:
     return jax.lax.with_sharding_constraint(jax.tree.map(pad, tree), sharding)
 
 
-def default_chunk(entries: int) -> int:
-    """How many members to take at a time, if each works on this many numbers."""
-    room = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+def default_chunk(entries: int, iterative: bool = False) -> int:
+    """How many members to take at a time, if each works on this many numbers.
+
+    A CPU takes `iterative` members singly, since a chunk would wait for its slowest.
+    """
+    room = (
+        _CPU_ENTRIES * (not iterative) if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    )
     return max(room // max(entries, 1), 1)
 
 
 def map_members(
-    task: Task, members: Any, shared: Any, chunk: int, devices: Devices, manual: bool = True
+    task: Task,
+    members: Any,
+    shared: Any,
+    chunk: int,
+    devices: Devices,
+    manual: bool = True,
+    quick: bool = False,
 ) -> Any:
     """`task(member, shared)` along the first axis of `members`, compiled.
 
     Each of `devices`, by default all, takes `chunk` members at a time and ends with every answer.
     Unless `manual`, the compiler divides the work, and the devices' loops wait for one another.
+    `quick` compiles sooner and in less memory, but cannot be called under a trace.
     """
     if not _size(members):
         raise DataError("the batch is empty; give at least one member")
@@ -131,7 +144,7 @@ def map_members(
     if mesh is None and jax.device_count() > 1:
         mesh = choose_mesh(jax.devices(), (members, shared))
     members, shared = place(members, mesh, True), place(shared, mesh, False)
-    return _map_members(task, members, shared, chunk, manual, mesh=mesh)
+    return _compiled(quick)(task, members, shared, chunk, manual, mesh=mesh)
 
 
 def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -146,7 +159,12 @@ def map_chunks(function: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
     return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:size], parts)
 
 
-@eqx.filter_jit
+@functools.cache
+def _compiled(quick: bool) -> Callable[..., Any]:
+    options: dict[str, Any] = {"compiler_options": quick_options()} if quick else {}
+    return eqx.filter_jit(_map_members, **options)
+
+
 @on_mesh
 def _map_members(
     task: Task, members: Any, shared: Any, chunk: int, manual: bool, *, mesh: AnyMesh | None = None
@@ -160,7 +178,8 @@ def _map_members(
         return arrays
 
     def on_device(part: Any) -> Any:
-        return map_chunks(jax.vmap(one), part, chunk)
+        # One at a time, a member's loops end when it is done, and its branches are real.
+        return lax.map(one, part) if chunk == 1 else map_chunks(jax.vmap(one), part, chunk)
 
     if mesh is None or mesh.size == 1:
         return eqx.combine(on_device(members), fixed[0])

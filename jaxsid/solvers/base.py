@@ -8,7 +8,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jax.scipy.stats import chi2
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..models.base import AbstractModel, Prior
 from ..models.unstructured import Unstructured
@@ -67,6 +68,14 @@ class Regression(NamedTuple):
         usable = jnp.isfinite(self.triangle).all()
         return self._replace(triangle=jnp.where(usable, self.triangle, 0), mask=self.mask & usable)
 
+    def lacks_terms(self, level: float = 1e-3, factor: ArrayLike = 1.0) -> Bool[Array, ""]:
+        """Whether the columns outside `guess` gain over `factor` times what unit errors might."""
+        design, target, keep = self.triangle[:, :-1], self.triangle[:, -1], self.guess != 0
+        fits = (solve_triangle(self.triangle, each)[0] for each in (keep, self.mask))
+        own, least = (((matmul(design, values) - target) ** 2).sum() for values in fits)
+        gain = (own - least) / factor
+        return chi2.sf(gain, (self.mask & ~keep).sum().astype(gain.dtype)) < level
+
     def from_zero(self) -> "Regression":
         """The problem in θ, where this is the one in the step from `guess`."""
         explained = matmul(self.triangle[:, :-1], self.guess)
@@ -81,6 +90,10 @@ class AbstractRegression(AbstractSolver):
     @abc.abstractmethod
     def select(self, problem: Regression) -> Bool[Array, " parameters"]:
         """The columns to keep, among `problem.mask`."""
+
+    def doubts(self, problem: Regression) -> Bool[Array, ""]:
+        """Whether other columns than those of `problem.guess` are about as good, by this rule."""
+        return jnp.array(False)
 
     def solve(self, model: Model, data: Any, mask: Bool[Array, " parameters"]) -> Solution[Model]:
         """Select, then fit. The states are taken to be exact; `Denoising` allows for their noise.
