@@ -9,6 +9,7 @@ biology, so those of waves, kinks and odd powers of signed variables are a judge
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -59,7 +60,8 @@ def monomials(
 
     def monomial(factors: Factors) -> Function:
         order, fixed = len(factors), [z for z in factors if z not in shifted]
-        lower = {part for size in range(order) for part in itertools.combinations(factors, size)}
+        powers = ([(z,) * n for n in range(most + 1)] for z, most in Counter(factors).items())
+        lower = {sum(parts, ()) for parts in itertools.product(*powers)} - {factors}
         # A power comes with the one below it, or two below where the variable has both signs.
         raised = [z for z in dict.fromkeys(factors) if factors.count(z) > 1]
         parents = {_without(factors, z, n) for z in raised for n in (1, 1 + (z in signed))} or lower

@@ -106,10 +106,15 @@ def _refine(
     parameters, lower, upper = jnp.array([model.parameters, prior.lower, prior.upper], dtype)
     free = (parameters != 0) | prior.forced
     parameters = jnp.where(free, jnp.clip(parameters, lower, upper), 0)
-    reach = lax.stop_gradient(jnp.where(parameters == 0, jnp.inf, 2 * jnp.abs(parameters)))
+    field, reach = ModelField(model, free), jnp.where(parameters == 0, jnp.inf, 2 * abs(parameters))
+    if not network:
+        # A guess that is far too small to move the states would otherwise hold itself in place.
+        columns = field.rates(parameters, xs, grid.us[:, 2]).columns
+        effect = jnp.einsum("n,ndp->p", grid.steps, jnp.abs(columns / scale[:, None]))
+        reach = jnp.where(effect > 0, jnp.maximum(reach, 1e-3 / effect), reach)
     spread = lax.stop_gradient(scale**2) * jnp.finfo(dtype).eps ** -0.4
-    bounds = Bounds(free, lower, upper, reach)
-    parts = ModelField(model, free), grid, Observation(spread, spread), scale, bounds
+    bounds = Bounds(free, lower, upper, lax.stop_gradient(reach))
+    parts = field, grid, Observation(spread, spread), scale, bounds
     if drift is None:
         # Closed gaps make one long simulation, too ill-conditioned for a first-order method.
         drift = 1.0 if network and optimizer is not None else 0.01
