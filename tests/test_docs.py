@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 # These train or sample, which takes from 15 s to a minute.
-SLOW = {"encoder", "input_design", "missing_term", "posterior"}
+SLOW = {"encoder", "input_design", "many_records", "missing_term", "posterior"}
 SECONDS = 600
 
 

@@ -112,7 +112,8 @@ def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:
 
     Adding it to any equation changes nothing along the data. It counts if it is no more complex
     than the terms of the model. Where an invariant is claimed a quadratic counts too, since one
-    ellipse cannot tell a centre from a limit cycle.
+    ellipse cannot tell a centre from a limit cycle. So it does under process noise, which also
+    hides what is merely small on the data.
     """
     problem, along, rng = fit.problem, fit.probes, np.random.default_rng(0)
     box = {z: rng.uniform(data.min(), data.max(), _PROBES) for z, data in along.items()}
@@ -124,7 +125,9 @@ def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:
     noise = np.sqrt(fit.estimate.usual_variance.mean(0)) / problem.scale[: len(problem.counts)]
     samples = problem.grid.sampled.sum()
     precision = max(5 * noise[problem.counts > 0].mean() / np.sqrt(samples), 1e-6)
-    for order in range(1, int(max([*degrees, 2 * conserving])) + 1):
+    wanders = bool(fit.loose.any())
+    bar = Disagreement.share if wanders else min(precision, 0.02)
+    for order in range(1, int(max([*degrees, 2 * (conserving or wanders)])) + 1):
         functions = [function.formula for function in monomials(tuple(moving), order)]
         if len(moving) < 2 or len(functions) > min(_MOST_MONOMIALS, len(along[moving[0]]) / 3):
             break
@@ -133,7 +136,7 @@ def _relation(fit: Fit, conserving: bool) -> sympy.Expr | None:
         whitener = np.linalg.pinv(np.linalg.qr(in_box / sizes, mode="r"))
         whitener *= np.sqrt(_PROBES / len(on_data))
         _, thinness, axes = np.linalg.svd(on_data / sizes @ whitener, full_matrices=False)
-        if (thin := thinness < min(precision, 0.02)).any():
+        if (thin := thinness < bar).any():
             weights = _sparsest(whitener @ axes[thin].T)
             # Some long polynomial comes near any thin attractor. It counts only if it is exact.
             if np.count_nonzero(weights) > len(moving) + 2 and thinness[-1] > precision / 30:

@@ -104,20 +104,25 @@ class Catalogue:
         return offers
 
     def dense(self, fit: Fit, usual: float = 22.0, most: int = 31) -> Values | None:
-        """The fit's values, but its dearest equation has every given term up to degree 2, at zero.
+        """The fit's values, but with every given term, at zero, where it may be a patchwork.
 
-        None if that equation costs no more than `usual`, or if the terms would be over `most`.
+        That is its dearest equation, up to degree 2, if that costs more than `usual`. Or it is all
+        of them, if process noise may stand for several terms at once. None for over `most` terms.
         """
         prices = dict.fromkeys(fit.problem.space.directions, 0.0)
         for term in fit.terms:
             prices[term.direction] += term.price
-        if max(prices.values(), default=0) <= usual:
+        if max(prices.values(), default=0) > usual:
+            emptied = [max(prices, key=prices.__getitem__)]
+            degree = self.degree and min(self.degree, 2)
+        elif fit.loose.any() and not fit.correlated:
+            emptied, degree = prices, self.degree
+        else:
             return None
-        dearest = max(prices, key=prices.__getitem__)
-        plain = replace(self, degree=self.degree and min(self.degree, 2), centres=()).given(fit)
-        values: Values = {t: fit.values[t] for t in fit.terms if t.direction != dearest}
-        values |= {term: 0.0 for term, guess in plain if term.direction == dearest and not guess}
-        return values if len(values) <= most else None
+        plain = replace(self, degree=degree, centres=()).given(fit)
+        values: Values = {t: fit.values[t] for t in fit.terms if t.direction not in emptied}
+        values |= {term: 0.0 for term, guess in plain if term.direction in emptied and not guess}
+        return values if 0 < len(values) <= most else None
 
     def widest(self, fit: Fit) -> list[Offer]:
         """All that the user allows."""

@@ -73,6 +73,20 @@ def test_an_arc_near_a_limit_cycle_is_not_taken_for_a_centre(measure):
     assert "not-identifiable" in report.warnings
 
 
+@pytest.mark.parametrize(("growth", "start"), [(0.2, 0.6), (0.4, 0.9), (0.5, 0.6), (0.7, 0.73)])
+def test_process_noise_does_not_hide_a_limit_cycle_in_silence(growth, start, measure):
+    cycle = {"x": f"({growth} - x**2 - y**2)*x - y", "y": f"x + ({growth} - x**2 - y**2)*y"}
+    ts = np.linspace(0, 20, 200)
+    report = jaxsid.identify(measure(cycle, [start, 0], ts, noise=0.05), ts, degree=3)
+    cubic = any(rate.as_poly(x, y).total_degree() == 3 for rate in report.to_sympy().values())
+    assert cubic or "not-identifiable" in report.warnings
+
+
+def test_the_monomials_of_a_high_degree_have_their_divisors():
+    highest = monomials((x,), 40)[-1]
+    assert (highest.formula, highest.divisors) == (x**40, {x**39})
+
+
 def test_a_short_transient_is_doubted_until_the_advised_run_settles_it(measure, assert_finds):
     law, ts = {"x": "0.8*x - 0.08*x**2"}, np.linspace(0, 6, 60)
     first = measure(law, [6.5], ts, noise=0.05)

@@ -53,6 +53,12 @@ def test_a_far_guess_reaches_the_trajectory_fit(x64, single_shooting):
     np.testing.assert_allclose(np.sqrt(np.diag(solution.stats["covariance"])), errors, 0.02)
 
 
+def test_a_guess_that_is_far_too_small_does_not_stay(x64, single_shooting):
+    guess = GUESS.with_parameters(GUESS.parameters * np.array([1, 1, 1e-9, 1]))
+    solution = refine(guess, Trajectory(TS, XS))
+    np.testing.assert_allclose(solution.model.parameters, single_shooting[0], 1e-3)
+
+
 def test_units_do_not_matter_and_a_failure_is_a_result(x64, single_shooting):
     units = np.array([1, 1e5, 1, 1e-6]) / 1e3
     guess = GUESS.with_parameters(GUESS.parameters * units)
