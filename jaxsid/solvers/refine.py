@@ -108,10 +108,11 @@ def _refine(
     parameters = jnp.where(free, jnp.clip(parameters, lower, upper), 0)
     field, reach = ModelField(model, free), jnp.where(parameters == 0, jnp.inf, 2 * abs(parameters))
     if not network:
-        # A guess that is far too small to move the states would otherwise hold itself in place.
+        # However small a guess is, one step may change the field by as much as the data move.
         columns = field.rates(parameters, xs, grid.us[:, 2]).columns
         effect = jnp.einsum("n,ndp->p", grid.steps, jnp.abs(columns / scale[:, None]))
-        reach = jnp.where(effect > 0, jnp.maximum(reach, 1e-3 / effect), reach)
+        travel = jnp.abs(jnp.diff(xs, axis=0) / scale).sum()
+        reach = jnp.where(effect > 0, jnp.maximum(reach, travel / effect), reach)
     spread = lax.stop_gradient(scale**2) * jnp.finfo(dtype).eps ** -0.4
     bounds = Bounds(free, lower, upper, lax.stop_gradient(reach))
     parts = field, grid, Observation(spread, spread), scale, bounds
