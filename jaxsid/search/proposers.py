@@ -115,7 +115,7 @@ class Catalogue:
         if max(prices.values(), default=0) > usual:
             emptied = [max(prices, key=prices.__getitem__)]
             degree = self.degree and min(self.degree, 2)
-        elif fit.loose.any() and not fit.correlated:
+        elif fit.loose.any() and not (fit.correlated or fit.long):
             emptied, degree = prices, self.degree
         else:
             return None

@@ -16,7 +16,7 @@ from .score import Fit
 from .stepwise import Pool, Stepwise
 from .survey.remainder import Remainder
 from .survey.sieve import BLOCK
-from .survey.subsets import Offer
+from .survey.subsets import WINDOW, Offer
 from .validate import Validation
 from .variants import Sensors, explains, held_inputs, other_noises
 
@@ -101,7 +101,7 @@ def _descend_given(pool: Pool, catalogue: Catalogue) -> Fit:
         # A survey takes the Jacobian from its fit, so a patchwork can hide the law from it.
         anew = Pool([pool.fits[0].refit(best.numbers | values, steps=15)])
         Stepwise(rounds=2).descend(anew, catalogue.given)
-        pool.fits += anew.fits
+        pool.fits += [fit for fit in anew.fits if fit.score() < best.score() + WINDOW]
     return best if pool.best is best else _descend(pool, catalogue.given)
 
 

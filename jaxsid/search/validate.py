@@ -32,12 +32,14 @@ class Validation:
         leaders: The fits of so many sizes are forecast,
         starts: and so many of those are shot.
         likely: The terms of every model with this much probability are candidates.
+        loss: The result may have this many times the forecast error of the best of those fits.
     """
 
     useful: float = 0.1
     leaders: int = 5
     starts: int = 3
     likely: float = 0.01
+    loss: float = 10.0
 
     def is_due(self, pool: Pool, posterior: Posterior) -> bool:
         """Whether the best model is wrong, or only one of many that patch the record alike."""
@@ -51,7 +53,7 @@ class Validation:
     ) -> Posterior | None:
         """The posterior by shooting, from the pool's best fits and from `others` of a known form.
 
-        None if no model can forecast, or if there is no need.
+        None if no model can forecast, if there is no need, or if its choice forecasts far worse.
         """
         likeliest, short = pool.likeliest, swing(pool.likeliest.problem)
         # Where the filter is sure of the terms, only their coefficients are in question.
@@ -80,7 +82,9 @@ class Validation:
             posterior = posterior_of(shots)
             rivals = [(_reported(f, likeliest, steps=5), score) for f, score in posterior.rivals]
             posterior = replace(posterior, rivals=rivals)
-        return posterior.led_by(_reported(shots.best, likeliest, steps=40))
+        chosen = _reported(shots.best, likeliest, steps=40)
+        bar = max(self.loss * errors[starts[0]], NEGLIGIBLE)
+        return posterior.led_by(chosen) if forecast(chosen, short).error(short) < bar else None
 
     def horizon(self, fit: Fit) -> float:
         """How far ahead the fit's forecasts keep most of their skill."""
@@ -120,6 +124,10 @@ def _reported(shot: Fit, filtered: Fit, steps: int) -> Fit:
     problem = replace(_joined(shot.problem), resolution=filtered.problem.resolution)
     point = shot.point._replace(noise=filtered.point.noise)
     fit = shot.refit(shot.values, point, problem, held=shot.values, steps=steps)
+    if fit.outlying.sum() > problem.rows / 2:
+        # That is the model's own error, which was too far beyond the noise to be taken for it.
+        plain = point._replace(noise=point.noise._replace(tails=None))
+        fit = shot.refit(shot.values, plain, problem, held=shot.values, steps=steps)
     # Near an unstable point, a small move of the start is a large one later on.
     point = fit.point._replace(xs=np.where(problem.padded.first[:, None], point.xs, fit.point.xs))
     # A report multiplies the covariance by the correlation time of its own fit.

@@ -82,6 +82,14 @@ def test_process_noise_does_not_hide_a_limit_cycle_in_silence(growth, start, mea
     assert cubic or "not-identifiable" in report.warnings
 
 
+def test_a_shorter_approximation_of_exact_data_still_follows_them(measure):
+    ts = np.linspace(0, 10, 200)
+    xs = measure({"x": "0.2*x**1.2*(1 - x) - 0.8*x*(1 - x)**1.2"}, [0.83], ts)
+    report = jaxsid.identify(xs, ts)
+    assert report.skill > 0.999 and len(report.outliers) < 20
+    np.testing.assert_allclose(report.simulate(xs[0], ts), xs, atol=0.02)
+
+
 def test_the_monomials_of_a_high_degree_have_their_divisors():
     highest = monomials((x,), 40)[-1]
     assert (highest.formula, highest.divisors) == (x**40, {x**39})
