@@ -101,7 +101,9 @@ def _descend_given(pool: Pool, catalogue: Catalogue) -> Fit:
         # A survey takes the Jacobian from its fit, so a patchwork can hide the law from it.
         anew = Pool([pool.fits[0].refit(best.numbers | values, steps=15)])
         Stepwise(rounds=2).descend(anew, catalogue.given)
-        pool.fits += [fit for fit in anew.fits if fit.score() < best.score() + WINDOW]
+        # Where the challenge fails, its terms should not come back as offers in a later search.
+        won = anew.best.score() < best.score() - Pool.doubt
+        pool.fits += [fit for fit in anew.fits if won or fit.score() < best.score() + WINDOW]
     return best if pool.best is best else _descend(pool, catalogue.given)
 
 
