@@ -110,7 +110,7 @@ def _refine(
     if not network:
         # However small a guess is, one step may change the field by as much as the data move.
         columns = field.rates(parameters, xs, grid.us[:, 2]).columns
-        effect = jnp.einsum("n,ndp->p", grid.steps, jnp.abs(columns / scale[:, None]))
+        effect = (grid.steps[:, None, None] * jnp.abs(columns) / scale[:, None]).sum((0, 1))
         travel = jnp.abs(jnp.diff(xs, axis=0) / scale).sum()
         reach = jnp.where(effect > 0, jnp.maximum(reach, travel / effect), reach)
     spread = lax.stop_gradient(scale**2) * jnp.finfo(dtype).eps ** -0.4
